@@ -1,0 +1,3 @@
+from harness.commands.cli import main
+
+main()

@@ -1,0 +1,231 @@
+"""Every key of harness.yaml, of a policy file and of a task's front matter."""
+
+import shlex
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+
+from harness.errors import InputError
+from harness.inputs import line_of, parse_yaml, suggest
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number")
+    return value
+
+
+def one_of(*words: str) -> BeforeValidator:
+    """For a Literal: takes any letter case, and names the nearest word."""
+
+    def check(value: Any) -> str:
+        word = "off" if value is False else str(value).lower()  # YAML reads `off` as false
+        if word not in words:
+            raise ValueError(f"unknown value '{value}'; {suggest(word, words)}")
+        return word
+
+    return BeforeValidator(check)
+
+
+Count = Annotated[int, Field(ge=0), BeforeValidator(_number)]
+Size = Annotated[int, Field(gt=0), BeforeValidator(_number)]
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_number)]
+Word = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
+Action = Literal["allow", "ask", "deny"]
+SandboxMode = Annotated[Literal["off", "auto", "required"], one_of("off", "auto", "required")]
+
+
+class Section(BaseModel):
+    """Refuses unknown keys. A key left blank has its default."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        for key in data:
+            if key not in cls.model_fields:
+                context = {"key": key, "hint": suggest(str(key), cls.model_fields)}
+                raise PydanticCustomError("unknown_key", "unknown key '{key}'; {hint}", context)
+        return {key: value for key, value in data.items() if value is not None}
+
+    def overridden_by(self, other: "Section | None") -> Self:
+        given = other.model_fields_set if other else ()
+        return self.model_copy(update={key: getattr(other, key) for key in given})
+
+
+class Price(Section):
+    input_per_million: Amount
+    output_per_million: Amount
+
+    def of(self, input_tokens: int, output_tokens: int) -> float:
+        cost = input_tokens * self.input_per_million + output_tokens * self.output_per_million
+        return cost / 1e6
+
+
+class ModelConfig(Section):
+    provider: Word = "auto"
+    name: Word | None = None
+    temperature: Amount | None = None  # not sent unless set: many models refuse it
+    max_tokens: Size | None = None  # of one reply
+    api_base: Word | None = None
+    reasoning_effort: Word | None = None
+    context_tokens: Size | None = None
+    price: Price | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_form(cls, data: Any) -> Any:
+        if not isinstance(data, str):
+            return data
+        provider, _, name = data.partition("/")
+        return {"provider": provider, **({"name": name} if name else {})}
+
+    def switched_to(self, other: "ModelConfig | None") -> "ModelConfig":
+        """An address belongs to its provider and a price to its model, so a switch drops them."""
+        if other is None:
+            return self
+        kept = self
+        if "provider" in other.model_fields_set and self.provider not in ("auto", other.provider):
+            kept = ModelConfig(max_tokens=self.max_tokens)
+        elif self.name and other.name and other.name != self.name:
+            kept = self.model_copy(update={"price": None, "context_tokens": None})
+        return kept.overridden_by(other)
+
+
+class Limits(Section):
+    """The word `unlimited` lifts a limit."""
+
+    max_llm_calls: Count | None = 100  # each request counts, retries too
+    max_tool_calls: Count | None = 200  # refused calls count too
+    max_wall_seconds: Amount | None = 1800
+    max_total_tokens: Count | None = None
+    max_cost_usd: Amount | None = None
+    warn_at_percentage: Annotated[Amount, Field(le=100)] = 80
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _unlimited(cls, value: Any) -> Any:
+        return None if value == "unlimited" else value
+
+
+class ToolConfig(Section):
+    risk: Annotated[str, one_of("low", "medium", "high")] | None = None  # high asks first
+    description: str | None = None  # replaces the tool's own
+
+
+class Rule(Section):
+    tool: Word  # a name, or * for all
+    action: Annotated[Action, one_of("allow", "ask", "deny")]
+    path: Word | None = None  # a glob, from the workspace
+    command: Word | None = None  # leading words
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_blank_condition(cls, data: Any) -> Any:
+        # Without its condition a rule would cover every call.
+        if isinstance(data, dict) and None in (data.get("path", ""), data.get("command", "")):
+            raise ValueError("`path` or `command` is blank; fill it in or remove it")
+        return data
+
+    @field_validator("command")
+    @classmethod
+    def _plain_words(cls, command: str) -> str:
+        if not shlex.split(command) or set(command) & set("*;|&"):
+            raise ValueError("give a command's leading words, such as `git status`, no pattern")
+        return command
+
+
+class PolicyFile(Section):
+    block: list[Word] = []
+    require_approval: list[Word] = []
+    rules: list[Rule] = []
+    read_only: bool = False  # blocks every tool that does not declare READ_ONLY
+    workspace_root: Word | None = None
+    sandbox: SandboxMode | None = None
+    network: bool = False  # for commands in the sandbox
+    writable: list[Word] = []  # more folders for commands in the sandbox
+    pass_env: list[Word] = []  # keys and .env values that commands may see
+
+
+class PolicyConfig(PolicyFile):
+    file: Word | None = None
+
+
+class MemoryConfig(Section):
+    file: Word = "memory.md"
+    max_entries: Count = 100
+
+
+class ReportsConfig(Section):
+    output_dir: Word = "reports"
+
+
+class LoggingConfig(Section):
+    dir: Word = "logs"
+    tool_calls: Word | None = None
+    llm_calls: Word | None = None
+
+
+class McpServer(Section):
+    command: Word
+    args: list[str] = []
+    env: dict[str, str] = {}
+    timeout_seconds: Amount = 60  # to start, and for each call
+
+
+class Config(Section):
+    model: ModelConfig = Field(default_factory=ModelConfig)
+    budget: Limits = Field(default_factory=Limits)
+    tools: dict[str, ToolConfig | None] | None = None  # absent: the shipped single-file tools
+    policy: PolicyConfig = Field(default_factory=PolicyConfig)
+    memory: MemoryConfig = Field(default_factory=MemoryConfig)
+    reports: ReportsConfig = Field(default_factory=ReportsConfig)
+    logging: LoggingConfig = Field(default_factory=LoggingConfig)
+    mcp: dict[str, McpServer] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_tools_are_none(cls, data: Any) -> Any:
+        # Commenting out every tool must not switch the default ones on.
+        blank = isinstance(data, dict) and data.get("tools", {}) is None
+        return {**data, "tools": {}} if blank else data
+
+
+class FrontMatter(Section):
+    model: ModelConfig | None = None
+    budget: Limits | None = None
+    workspace: Word | None = None
+    policy: Word | None = None
+
+
+S = TypeVar("S", bound=BaseModel)
+
+
+def parse(shape: type[S], text: str, where: object) -> S:
+    """YAML text as `shape`, or an InputError that names the file, the line and the key."""
+    try:
+        return shape.model_validate(parse_yaml(text, where))
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+    keys = list(error["loc"])
+    problem = error["msg"].removeprefix("Value error, ")
+    if error["type"] == "unknown_key":
+        keys.append(error["ctx"]["key"])
+    elif error["type"] in ("model_type", "dict_type"):
+        problem = "expected `key: value` lines under it"
+    elif error["type"] not in ("missing", "value_error"):
+        problem += f", not {error['input']!r:.60}"
+    place = ".".join(map(str, keys))
+    raise InputError(f"{where}:{line_of(text, keys)}: {place}: {problem}")

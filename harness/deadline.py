@@ -1,0 +1,136 @@
+"""One deadline for all that can take long: requests, back-off, tools and child processes.
+
+Python cannot interrupt a blocked call. So slow work runs in a thread, and we stop waiting for it.
+"""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+from harness.errors import Halt
+
+POLL_SECONDS = 0.05
+WORKER = "harness-worker"
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Clock:
+    """The seconds that a run is charged for."""
+
+    def __init__(self, already_spent: float = 0.0) -> None:
+        self._zero = time.monotonic() - already_spent
+        self._stopped_at = 0.0
+        self._pauses = 0
+        self._lock = threading.Lock()
+
+    def elapsed(self) -> float:
+        with self._lock:
+            return (self._stopped_at if self._pauses else time.monotonic()) - self._zero
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        with self._lock:
+            if not self._pauses:
+                self._stopped_at = time.monotonic()
+            self._pauses += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._pauses -= 1
+                if not self._pauses:
+                    self._zero += time.monotonic() - self._stopped_at
+
+
+class Deadline:
+    def __init__(
+        self, clock: Clock, ends_at: float | None, late: Halt, outer: "Deadline | None" = None
+    ) -> None:
+        self.clock, self.late, self._outer = clock, late, outer
+        self._ends_at = math.inf if ends_at is None else ends_at
+        self._ended: Halt | None = None
+
+    def within(self, seconds: float | None) -> "Deadline":
+        """A nearer deadline, for one turn. It ends when this one does."""
+        ends_at = None if seconds is None else self.clock.elapsed() + seconds
+        return Deadline(self.clock, ends_at, Halt("error", f"timed out after {seconds} s"), self)
+
+    def end(self, halt: Halt) -> None:
+        self._ended = self._ended or halt
+
+    def check(self) -> None:
+        if self._outer:
+            self._outer.check()
+        if self._ended:
+            raise self._ended
+        if self.clock.elapsed() >= self._ends_at:
+            raise self.late
+
+    def sleep(self, seconds: float) -> None:
+        wake_at = time.monotonic() + seconds
+        while (left := wake_at - time.monotonic()) > 0:
+            self.check()
+            time.sleep(min(left, POLL_SECONDS))
+
+    def run(self, work: Callable[[], R], meanwhile: Callable[[], None] = lambda: None) -> R:
+        """The result of `work`, unless the deadline comes first."""
+        self.check()
+        future = in_background(work)
+        while not wait([future], POLL_SECONDS).done:
+            meanwhile()
+            self.check()
+        return future.result()
+
+
+def in_background(work: Callable[[], R]) -> "Future[R]":
+    """A daemon thread, unlike a pool's, cannot keep a finished run from exiting."""
+    future: Future[R] = Future()
+    future.set_running_or_notify_cancel()
+
+    def settle() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=settle, name=WORKER, daemon=True).start()
+    return future
+
+
+def side_by_side(work: Callable[[T], R], items: Sequence[T], at_once: int = 16) -> list[R]:
+    """Like map. After a failure nothing new starts, but what is paid for may finish."""
+    if len(items) == 1:
+        return [work(items[0])]
+    waiting, results = list(enumerate(items))[::-1], {}
+
+    def take_turns() -> None:
+        while True:
+            try:
+                index, item = waiting.pop()
+            except IndexError:
+                return
+            try:
+                results[index] = work(item)
+            except BaseException:
+                waiting.clear()
+                raise
+
+    workers = [in_background(take_turns) for _ in range(min(at_once, len(items)))]
+    wait(workers)
+    for worker in workers:
+        worker.result()
+    return [results[index] for index in range(len(items))]
+
+
+def let_workers_finish(seconds: float) -> None:
+    """A moment for `finally` blocks, once a deadline has passed."""
+    give_up_at = time.monotonic() + seconds
+    for thread in threading.enumerate():
+        if thread.name == WORKER:
+            with suppress(RuntimeError):  # it is only just starting
+                thread.join(max(0, give_up_at - time.monotonic()))

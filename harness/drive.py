@@ -1,0 +1,74 @@
+"""Two ways into the loop: a task that the model drives, and a task that a tool drives."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from harness import approval, evaluator, memory
+from harness.errors import InputError, ModelFailure
+from harness.logger import of_type
+from harness.run import SYSTEM_PROMPT, Run
+
+MAX_SECOND_CHANCES = 3
+MEMORY_PROMPT = "To propose a lasting note for later runs, end it with a line `MEMORY: the note`."
+
+
+class Ending(NamedTuple):
+    outcome: str
+    answer: str = ""
+    reason: str = ""
+    exit_code: int | None = None
+
+
+def system_prompt(run: Run, offer_memory: bool = True) -> str:
+    parts = [SYSTEM_PROMPT, *([MEMORY_PROMPT] if offer_memory else [])]
+    if run.plan.memories:
+        parts.append("Notes from earlier runs:\n- " + "\n- ".join(run.plan.memories))
+    return "\n".join(parts)
+
+
+def by_model(run: Run) -> Ending:
+    agent = run.conversation("main", system=system_prompt(run))
+    if not agent.history.turns:
+        agent.begin_turn(run.plan.task.prompt())
+    while True:
+        answer = agent.finish_turn()
+        checks = evaluator.evaluate(run, answer)
+        outcome = evaluator.outcome_of(checks, agent.history.stuck)
+        if outcome != "not_done" or agent.history.turns > MAX_SECOND_CHANCES:
+            break
+        agent.begin_turn(evaluator.feedback(checks))
+    _offer_memories(run, answer)
+    return Ending(outcome, answer, "the model only repeated itself" if agent.history.stuck else "")
+
+
+def by_tool(run: Run, name: str) -> Ending:
+    earlier = [e for e in of_type(run.journal.events, "tool_started") if e["tool"] == name]
+    if earlier and not (run.tools[name].driver_only or run.tools[name].read_only):
+        # Such a tool has not promised that it can go on where it stopped.
+        results = of_type(run.journal.events, "tool_result")
+        result = next((e for e in results if e["id"] == earlier[0]["id"]), {"status": "unknown"})
+        if result["status"] != "ok":
+            return Ending("not_done", reason=f"{name} ran before, ending as {result['status']}")
+        answer = result["content"]
+    else:
+        caller = run.conversation("driver")
+        caller = replace(caller, tools=[*caller.tools, name])
+        status, answer, error = run.call(caller, name, run.plan.driver_arguments)
+        if isinstance(error, InputError | ModelFailure):
+            raise error
+        if status != "ok":
+            return Ending("not_done", reason=f"{name}: {answer}")
+    return Ending(evaluator.outcome_of(evaluator.evaluate(run, answer), stuck=False), answer)
+
+
+def _offer_memories(run: Run, answer: str) -> None:
+    """`--yes` does not count here: a note would steer every later run."""
+    handled = {event["note"] for event in of_type(run.journal.events, "memory")}
+    for note in memory.proposed_in(answer):
+        if note not in handled and note not in run.plan.memories:
+            with run.deadline.clock.paused():
+                attended = approval.has_terminal() and not run.approver.yes
+                saved = attended and approval.ask(f"Remember: {note}\n[y]es, [n]o:") == "yes"
+            run.journal.write("memory", note=note, saved=saved)
+            if saved:
+                memory.remember(run.plan.project.memory, note)

@@ -1,0 +1,64 @@
+"""Headings and list items of a CommonMark text, as people really write them."""
+
+import re
+import textwrap
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from markdown_it import MarkdownIt
+
+_PARSER = MarkdownIt("commonmark").disable("inline")
+_COMMENT = re.compile(r"(`+).*?\1|(?s:<!--.*?-->)")
+# Checkboxes, and bullets that CommonMark does not know or that lack their space.
+_MARKER = re.compile(r"^(?:[•◦▪‣·–—]|[-+](?=[^\W\d]|`)|\*(?=[^*\s][^*]*$))?\s*(?:\[[ xX]?\]\s+)?")
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+    heading: int = 0  # its level
+    literal: bool = False  # in a code fence or a comment
+
+
+class Item(NamedTuple):
+    number: int
+    text: str
+
+
+def lines(text: str) -> list[Line]:
+    """Every line, marked as a heading or as literal. A heading's underline is left blank."""
+    marked = [Line(number, line) for number, line in enumerate(text.split("\n"), 1)]
+    for token in _PARSER.parse(text):
+        start, end = token.map or (0, 0)
+        if token.type == "fence" or (token.type == "html_block" and token.content[:4] == "<!--"):
+            marked[start:end] = [line._replace(literal=True) for line in marked[start:end]]
+        elif token.type == "heading_open" and token.level == 0:
+            underlined = end - start > 1
+            title = end - 1 - underlined
+            marked[title] = marked[title]._replace(heading=int(token.tag[1]))
+            if underlined:
+                marked[end - 1] = Line(end, "")
+    return marked
+
+
+def ends_inside_literal(text: str) -> int | None:
+    """The line of a code fence or comment that is never closed."""
+    last = _PARSER.parse(text + "\n\n# end\n")[-1]
+    return last.map[0] + 1 if last.map else None
+
+
+def items(text: str, first_line: int = 1, each_line: bool = False) -> Iterator[Item]:
+    """List items, paragraphs and code blocks. With `each_line`, wrapped lines stay apart."""
+    text = _COMMENT.sub(lambda m: m[0] if m[1] else "\n" * m[0].count("\n"), text)
+    in_heading = False
+    for token in _PARSER.parse(textwrap.dedent(text)):
+        if token.map and token.content.strip() and not in_heading:
+            found: list[Item] = []
+            for number, line in enumerate(token.content.split("\n"), first_line + token.map[0]):
+                bare = _MARKER.sub("", line.strip(), count=1)
+                if found and not each_line and bare == line.strip():
+                    found[-1] = Item(found[-1].number, f"{found[-1].text} {bare}".strip())
+                elif bare:
+                    found.append(Item(number, bare))
+            yield from found
+        in_heading = token.type == "heading_open"

@@ -1,0 +1,56 @@
+"""Pick the way to reach a model. Each way is one file, imported only when it is used."""
+
+import importlib
+
+from harness.config import Limits, ModelConfig
+from harness.errors import InputError
+from harness.models.base import Model
+from harness.secrets import Secrets
+
+EMBEDDED = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# `provider: auto` takes the first of these whose key is set.
+HOSTED_DEFAULTS = {
+    "openai": "gpt-5.4-mini",
+    "anthropic": "claude-haiku-4-5",
+    "gemini": "gemini-flash-latest",
+    "openrouter": "openai/gpt-5.4-mini",
+}
+# Any other provider is litellm's.
+WAYS = {
+    "local": "embedded.Embedded",
+    "ollama": "ollama.Ollama",
+    "ollama_chat": "ollama.Ollama",
+    "codex": "codex.Codex",
+    "copilot": "copilot.Copilot",
+    "gemini-cli": "gemini_cli.GeminiCli",
+    "opencode": "opencode.OpenCode",
+}
+
+
+def create(config: ModelConfig, secrets: Secrets, limits: Limits) -> Model:
+    config = _with_defaults(config, secrets)
+    module, name = WAYS.get(config.provider, "hosted.Hosted").split(".")
+    model: Model = getattr(importlib.import_module(f"{__name__}.{module}"), name)(config, secrets)
+    capped = limits.max_cost_usd is not None or limits.max_total_tokens is not None
+    if capped and not model.obeys_max_tokens:
+        raise InputError(
+            f"{model.label} decides for itself how many tokens it uses, so max_cost_usd and"
+            " max_total_tokens cannot be kept; limit its calls and time instead"
+        )
+    if limits.max_cost_usd is not None and model.price is None:
+        raise InputError(
+            f"max_cost_usd is set, but the price of {model.label} is unknown; declare"
+            " model.price: {input_per_million: ..., output_per_million: ...}"
+        )
+    return model
+
+
+def _with_defaults(config: ModelConfig, secrets: Secrets) -> ModelConfig:
+    provider = config.provider.lower()
+    if provider == "auto":
+        if config.name or config.api_base:
+            raise InputError("model: a `name` or an `api_base` needs a `provider` other than auto")
+        with_key = (name for name in HOSTED_DEFAULTS if secrets.get(f"{name.upper()}_API_KEY"))
+        provider = next(with_key, "local")
+    name = config.name or {**HOSTED_DEFAULTS, "local": EMBEDDED}.get(provider)
+    return config.model_copy(update={"provider": provider, "name": name})

@@ -1,0 +1,156 @@
+"""Any provider that litellm knows. The only module that imports it, and only when it must."""
+
+import gc
+import os
+import re
+import time
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from functools import cache, cached_property
+from typing import Any
+
+from harness.config import ModelConfig, Price
+from harness.errors import InputError
+from harness.inputs import nearest
+from harness.models import HOSTED_DEFAULTS, WAYS, catalogue
+from harness.models.base import Model, ModelError, Reply, Request
+from harness.secrets import Secrets
+
+# These look like passing failures by their status, and are not.
+_PERMANENT = re.compile("insufficient_quota|exceeded your current quota|Missing credentials")
+_NEVER_SENT = re.compile("refused|Name or service not known|All connection attempts failed")
+_SETTING_PREFIXES = {"bedrock": ("AWS",), "vertex_ai": ("VERTEX", "GOOGLE"), "huggingface": ("HF",)}
+_CACHE_MARKS = [{"location": "message", "role": "system"}, {"location": "message", "index": -1}]
+
+
+@cache
+def _litellm() -> Any:
+    # No price list from the web in mid-run, and no `.env` loaded behind our back.
+    os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")
+    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+    os.environ["LITELLM_MODE"] = "PRODUCTION"
+    gc.disable()  # the import makes a million objects that will never be garbage
+    try:
+        import litellm
+    finally:
+        gc.freeze()
+        gc.enable()
+    litellm.suppress_debug_info = True
+    return litellm
+
+
+class Hosted(Model):
+    def __init__(self, config: ModelConfig, secrets: Secrets) -> None:
+        super().__init__(config, secrets)
+        provider, prefix = config.provider, config.provider.upper().replace("-", "_")
+        ours = {*HOSTED_DEFAULTS, *WAYS}
+        known = ours if provider in ours else ours | catalogue.providers()
+        if provider not in known and (meant := nearest(provider, known, 0.8)):
+            raise InputError(f"model: no provider '{provider}'; did you mean '{meant}'?")
+        if not config.name:
+            raise InputError(f"model: '{provider}' needs a name; write provider/name")
+        self._key_name = f"{prefix}_API_KEY"
+        from_env = secrets.get(f"{prefix}_API_BASE") or secrets.get(f"{prefix}_BASE_URL")
+        self.api_base = config.api_base or from_env
+
+    @cached_property
+    def _entry(self) -> dict[str, Any]:
+        return catalogue.entry(self.config.provider, str(self.config.name))
+
+    @cached_property
+    def price(self) -> Price | None:
+        return self.config.price or catalogue.highest_price(self._entry)
+
+    @property
+    def context_tokens(self) -> int:
+        listed = self._entry.get("max_input_tokens")
+        return self.config.context_tokens or listed or super().context_tokens
+
+    @property
+    def max_tokens(self) -> int:
+        listed = min(self._entry.get("max_output_tokens") or 4_096, 16_384)
+        return self.config.max_tokens or min(listed, self.context_tokens // 4)
+
+    def problem(self) -> str | None:
+        needs_key = self.config.provider in HOSTED_DEFAULTS and not self.api_base
+        if needs_key and not self.secrets.get(self._key_name):
+            return f"{self.label} needs {self._key_name}; set it in .env or in the environment"
+        return None
+
+    def load(self) -> None:
+        # Some providers' settings reach litellm only through the environment.
+        provider = self.config.provider
+        prefixes = _SETTING_PREFIXES.get(provider, (provider.split("_")[0].upper(),))
+        for name, value in self.secrets.from_file.items():
+            if name.startswith(prefixes) and name != self._key_name:
+                os.environ.setdefault(name, value)
+        _litellm()
+
+    def options(self) -> dict[str, Any]:
+        # A server of one's own often needs no key, but the OpenAI client insists on one.
+        stand_in = "none" if self.api_base and self.config.provider in HOSTED_DEFAULTS else None
+        return {
+            "model": self.label,
+            "api_base": self.api_base,
+            "api_key": self.secrets.get(self._key_name) or stand_in,
+            "temperature": self.config.temperature,
+            "reasoning_effort": self.config.reasoning_effort,
+            "cache_control_injection_points": _CACHE_MARKS if "claude" in self.label else None,
+        }
+
+    def complete(self, request: Request) -> Reply:
+        options = {**self.options(), "tools": request.tools or None}
+        try:
+            response = _litellm().completion(
+                messages=request.messages,
+                max_tokens=request.max_tokens,
+                max_retries=0,  # retries are ours
+                **{name: value for name, value in options.items() if value is not None},
+            )
+        except Exception as error:
+            raise _as_model_error(error) from None
+        choice = response.choices[0] if response.choices else None
+        message = choice.message.model_dump(exclude_none=True) if choice else None
+        usage = getattr(response, "usage", None)
+        counts: tuple[int, int] = (
+            (usage.prompt_tokens, usage.completion_tokens) if usage else (0, 0)
+        )
+        return Reply(
+            message, choice and choice.finish_reason, *counts, self._cost(response, counts)
+        )
+
+    def _cost(self, response: Any, counts: tuple[int, int]) -> float | None:
+        if self.price and not self.price.of(1, 1):
+            return 0.0
+        if not counts[0]:  # litellm fills in zeros where the provider told nothing
+            return None
+        billed = None if self.config.price else response._hidden_params.get("response_cost")
+        return billed or (self.price.of(*counts) if self.price else None)
+
+
+def _as_model_error(error: Exception) -> ModelError:
+    """Classes differ by provider, so the status decides."""
+    status = getattr(error, "status_code", None)
+    text = re.sub(r"^(litellm\.\w+: )+", "", str(error)).split("\nTraceback")[0].strip()
+    passing = isinstance(status, int) and (status in (408, 409, 429) or status >= 500)
+    headers = getattr(error, "litellm_response_headers", None) or {}
+    causes: list[str] = []
+    cause = error.__context__
+    while cause and len(causes) < 10:
+        causes.append(str(cause))
+        cause = cause.__cause__ or cause.__context__
+    return ModelError(
+        f"{text} (status {status})" if status else f"{type(error).__name__}: {text}",
+        status,
+        passing=passing and not _PERMANENT.search(text),
+        retry_after=_seconds(headers.get("retry-after", "")),
+        may_be_billed=passing and not headers and not _NEVER_SENT.search(" ".join([text, *causes])),
+    )
+
+
+def _seconds(retry_after: str) -> float | None:
+    if re.fullmatch(r"\d+(\.\d+)?", retry_after.strip()):
+        return float(retry_after)
+    with suppress(ValueError):
+        return parsedate_to_datetime(retry_after).timestamp() - time.time()
+    return None

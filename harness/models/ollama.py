@@ -1,0 +1,42 @@
+"""Ollama, with native tool calls and without its silent truncation."""
+
+from contextlib import suppress
+from typing import Any
+
+from harness.config import ModelConfig
+from harness.models.base import FREE
+from harness.models.hosted import Hosted
+from harness.secrets import Secrets
+
+LARGEST_DEFAULT_CONTEXT = 32_768  # Ollama sets memory aside for all of it
+
+
+class Ollama(Hosted):
+    def __init__(self, config: ModelConfig, secrets: Secrets) -> None:
+        super().__init__(config, secrets)
+        address = self.api_base or secrets.get("OLLAMA_API_BASE") or "http://localhost:11434"
+        self.api_base = address.rstrip("/").removesuffix("/v1")
+        self.price = config.price or FREE
+        self._own_context = 8_192
+
+    @property
+    def context_tokens(self) -> int:
+        return self.config.context_tokens or min(self._own_context, LARGEST_DEFAULT_CONTEXT)
+
+    def load(self) -> None:
+        import httpx
+
+        super().load()
+        # If the server is down or lacks the model, the first request will say so.
+        with suppress(httpx.HTTPError, httpx.InvalidURL, ValueError, KeyError):
+            shown = httpx.post(f"{self.api_base}/api/show", json={"model": self.config.name})
+            info = shown.json()["model_info"]
+            self._own_context = info[f"{info['general.architecture']}.context_length"]
+
+    def options(self) -> dict[str, Any]:
+        # litellm's `ollama/` pastes tools into the prompt; `ollama_chat/` has native calls.
+        return super().options() | {
+            "model": f"ollama_chat/{self.config.name}",
+            "num_ctx": self.context_tokens,
+            "extra_body": {"truncate": False, "shift": False},
+        }

@@ -1,0 +1,1 @@
+"""Python programs: the flow is code, the work is the models'."""

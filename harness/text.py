@@ -1,0 +1,53 @@
+"""Keep other people's text as text: in a terminal, in Markdown, and within a size."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+# Control characters move the cursor, and direction marks reorder what a person approves.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# An underscore inside a word is not emphasis, so tool names stay readable.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])|^[-+]|(?<=^\d)[.)](?= )")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, limit: int = 200) -> str:
+    line = printable(" ".join(text.split()))
+    return line if len(line) <= limit else line[: limit - 3] + "..."
+
+
+def clip(text: str, limit: int, already_cut: int = 0) -> str:
+    """Keep the head and the tail, and say how much is missing between them."""
+    if len(text) <= limit and not already_cut:
+        return text
+    half = max(1, min(limit - 60, len(text)) // 2)
+    missing = len(text) - 2 * half + already_cut
+    return f"{text[:half]}\n[... {missing} characters cut ...]\n{text[-half:]}"
+
+
+def inline(text: object, limit: int = 400) -> str:
+    """One line that Markdown shows literally, in a table cell too."""
+    return _MARKUP.sub(lambda found: "\\" + found[0], one_line(str(text), limit))
+
+
+def fenced(text: str, language: str = "text") -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{printable(text).rstrip()}\n{fence}"
+
+
+def table(header: list[str], rows: Iterable[Iterable[object]]) -> str:
+    lines = [header, ["---"] * len(header), *([inline(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def diff(name: str, before: str, after: str) -> str:
+    old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
+    lines = difflib.unified_diff(old, new, f"a/{name}", f"b/{name}")
+    return "".join(line if line.endswith("\n") else line + "\n" for line in lines)
+
+
+def dollars(cost: float | None) -> str:
+    return "unknown" if cost is None else f"${cost:.4f}"
