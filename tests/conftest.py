@@ -1,0 +1,138 @@
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import yaml
+from scripted import Server
+
+from harness import logger, recovery
+from harness.commands.cli import dispatch
+
+ROOT = Path(__file__).resolve().parent.parent
+KEY = "sk-made-up-0123456789abcdefghij"
+
+
+@dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+class Project:
+    """A user's project in a temporary folder, whose model is the scripted server."""
+
+    def __init__(self, root, server, capsys):
+        self.root, self.workspace, self.server = root, root / "workspace", server
+        self._capsys, self._children, self._config = capsys, [], {}
+        self.workspace.mkdir(parents=True)
+        self.write(".env", f"OPENAI_API_KEY={KEY}\n")
+        self.configure(model={"provider": "openai", "name": "scripted", "api_base": server.url})
+        self.task()
+
+    def write(self, name, content):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    def read(self, name):
+        return (self.root / name).read_text(encoding="utf-8")
+
+    def configure(self, **sections):
+        """Adds keys to the sections of harness.yaml."""
+        for name, keys in sections.items():
+            self._config.setdefault(name, {}).update(keys)
+        self.write("harness.yaml", yaml.safe_dump(self._config, sort_keys=False))
+
+    def task(self, text="Do the job.", **sections):
+        """`allowed_tools=["x"]` becomes a section with a list."""
+        lists = [
+            f"# {name.replace('_', ' ')}\n" + "".join(f"- {item}\n" for item in items)
+            for name, items in sections.items()
+        ]
+        self.write("task.md", "\n".join([f"# Task\n{text}\n", *lists]))
+
+    def cli(self, *words):
+        """The real command line, in this process so that litellm is imported only once."""
+        self._capsys.readouterr()
+        try:
+            code = dispatch([str(word) for word in words])
+        except SystemExit as leaving:
+            code = leaving.code
+        return Ran(code, *self._capsys.readouterr())
+
+    def run(self, *steps, flags=("--yes",), file="task.md"):
+        if steps:
+            self.server.play(*steps)
+        return self.cli("run", file, *flags)
+
+    def spawn(self, *words, **options):
+        """The real command line in a process of its own."""
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        argv = [sys.executable, ROOT / "agent.py", *words]
+        self._children.append(subprocess.Popen(argv, cwd=self.root, text=True, **pipes | options))
+        return self._children[-1]
+
+    @property
+    def journal(self):
+        """Of the latest run."""
+        return max(self.root.glob("logs/*/journal.jsonl"))
+
+    def events(self, *types):
+        events = logger.read(self.journal)
+        return logger.of_type(events, *types) if types else events
+
+    def statuses(self):
+        return [event["status"] for event in self.events("tool_result")]
+
+    def report(self):
+        return self.read(f"reports/{self.journal.parent.name}.md")
+
+    def close(self):
+        for child in self._children:
+            with child:
+                child.kill()
+
+
+def wait_until(condition, seconds=90):
+    """The limit is only there to end a test that hangs."""
+    give_up_at = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < give_up_at, "it never happened"
+        time.sleep(0.02)
+
+
+@pytest.fixture(autouse=True)
+def no_real_keys(monkeypatch):
+    for name in os.environ:
+        if name.endswith(("_API_KEY", "_API_BASE", "_BASE_URL")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+
+
+@pytest.fixture
+def server():
+    scripted = Server()
+    yield scripted
+    scripted.close()
+    assert not scripted.faults
+
+
+@pytest.fixture
+def project(tmp_path, server, capsys, monkeypatch):
+    made = Project(tmp_path.resolve() / "project", server, capsys)
+    monkeypatch.chdir(made.root)
+    monkeypatch.setattr(recovery, "FIRST_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    yield made
+    made.close()
