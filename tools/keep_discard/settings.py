@@ -1,0 +1,126 @@
+"""What a driver gives the loop, and what it gets back.
+
+    from ..keep_discard.loop import run_loop
+    from ..keep_discard.settings import Measurement, MeasureError, Sample, Settings
+
+    result = run_loop(context, Settings(source, ("SKILL.md",), output_dir, metric=measure))
+
+`run_loop` goes on from the journal, so a resumed driver simply calls it again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .checkers import Review
+    from .records import Record
+
+ModelSpec = str | dict[str, Any] | None  # as for `context.conversation`; None is the run's model
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One request to measure."""
+
+    folder: Path  # a checkout of the files to measure; leave it as it is
+    artifacts: Path  # exists. `baseline/`, `iteration-NNN/benchmark/`, or for repeats a subfolder
+    key: str  # never shared by two samples, and the same when a resumed run asks again
+
+
+@dataclass(frozen=True)
+class Measurement:
+    value: float
+    details: dict[str, Any] = field(default_factory=dict)  # JSON; journaled, so keep it small
+    note: str = ""  # what the proposer is told about the incumbent, besides its value
+    artifacts: str = ""  # filled in by the loop: the sample's folder
+
+
+class MeasureError(Exception):
+    """A sample has no value. That discards a candidate, and stops the run at the baseline."""
+
+    def __init__(self, reason: str, verdict: str = "crash") -> None:
+        super().__init__(reason)
+        self.verdict = verdict
+
+
+Metric = Callable[[Sample], Measurement]  # any callable object; may raise MeasureError
+# Given the samples of the candidate and of the incumbent: why not to keep it, or None.
+Veto = Callable[[list[Measurement], list[Measurement]], str | None]
+
+
+@dataclass(frozen=True)
+class Gate:
+    name: str
+    command: str
+    required: bool = True
+    timeout: float = 1800
+
+
+@dataclass(frozen=True)
+class Rule:
+    """When a measured change counts as a gain. See noise.py."""
+
+    higher_is_better: bool = False
+    baseline_samples: int = 5  # with 1 the noise is unknown, and only `min_gain` guards
+    pairs: int = 5  # at most this many fresh (candidate, incumbent) pairs confirm; 2 or more
+    min_gain: float = 0.0
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Checked between experiments, over all attempts at a run. The budget applies besides."""
+
+    iterations: int | None = None  # 0 measures the baseline and no more
+    target: float | None = None
+    minutes: float | None = None
+    plateau: int | None = None  # discards in a row
+    gate_failures: int = 5  # of one gate in a row; this one ends the run as not done
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Names and globs start at `source`. Other paths are absolute, and may lie anywhere."""
+
+    source: Path  # unless it is a repository's root, a private repository is made from it
+    editable: tuple[str, ...]  # globs
+    output_dir: Path  # gets one timestamped folder a run
+    metric: Metric | None = None  # without one, gates and checkers alone decide
+    metric_name: str = "metric"
+    rule: Rule = Rule()
+    stop: Stop = Stop()
+    veto: Veto | None = None  # asked after the screening run, and again after confirming
+    holdout: Metric | None = None  # must not get worse; the proposer learns nothing but that
+    gates: tuple[Gate, ...] = ()
+    review: Review | None = None  # the checkers
+    units: tuple[str, ...] = ()  # if given, one experiment for each and no more
+
+    protected: tuple[str, ...] = ()  # globs that win over `editable`
+    hidden: tuple[str, ...] = ()  # globs of files left out of the folders that models work in
+    links: tuple[str, ...] = ()  # ignored data, linked into each checkout
+    banned_phrases: tuple[str, ...] = ()  # in added lines
+
+    proposer_model: ModelSpec = None
+    proposer_timeout: float | None = None  # seconds
+    proposer_text: str = ""  # added to the goal
+
+    apply: bool = False  # copy each keep back to `source`, except files changed meanwhile
+    results_file: Path | None = None  # absent: results.tsv in the timestamped folder
+    results_dialect: str = "v2"  # of a new file; see ledger.py
+    config: dict[str, Any] = field(default_factory=dict)  # further fields of config.json
+    # Called after the baseline and each experiment, to add to the report while there is time.
+    on_progress: Callable[[Result], None] | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    """The loop has by now written its artifacts, and its report section with the chart."""
+
+    folder: Path  # the timestamped one
+    baseline: list[Measurement]
+    best: list[Measurement]  # the samples on which the last keep was decided; else the baseline's
+    records: list[Record]  # the experiments, in order
+    summary: str  # a few lines, fit to be the run's answer
