@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .checkers import Review
     from .records import Record
 
 ModelSpec = str | dict[str, Any] | None  # as for `context.conversation`; None is the run's model
@@ -82,6 +81,34 @@ class Stop:
 
 
 @dataclass(frozen=True)
+class FileRule:
+    pattern: str
+    reduced: bool = False  # if such rules cover every changed file, the first reviewer is enough
+    extra_reviewers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Review:
+    """The checkers, by their roles in prompts.yaml."""
+
+    strictness: str
+    pre_commit: tuple[str, ...]
+    reviewers: tuple[str, ...]
+    post_commit: tuple[str, ...] = ()
+    per_file: tuple[FileRule, ...] = ()
+    fixes: int = 3  # how often ISSUES may go back to the proposer
+    model: ModelSpec = None
+    instructions: dict[str, str] = field(default_factory=dict)  # further text, by role
+    full_protocol: bool = False
+    verify_quotes: bool = False
+    verify_lines: bool = False
+    calibration_questions: int = 0  # for each reviewer
+    gates_after_commit: bool = False  # on a fresh checkout
+    log_dispatches: bool = False
+    log_findings: bool = False
+
+
+@dataclass(frozen=True)
 class Settings:
     """Names and globs start at `source`. Other paths are absolute, and may lie anywhere."""
 
@@ -105,7 +132,8 @@ class Settings:
 
     proposer_model: ModelSpec = None
     proposer_timeout: float | None = None  # seconds
-    proposer_text: str = ""  # added to the goal
+    proposer_text: str = ""  # added to the goal, for the proposer alone
+    description: str = ""  # added to the goal, for the checkers too
 
     apply: bool = False  # copy each keep back to `source`, except files changed meanwhile
     results_file: Path | None = None  # absent: results.tsv in the timestamped folder

@@ -1,0 +1,49 @@
+"""An experiment loop whose every keep is real. Read loop.py, then experiment.py."""
+
+from typing import Any
+
+from harness.context import Context
+from harness.errors import ToolError
+from harness.plan import Plan
+
+NAME = "keep_discard"
+DESCRIPTION = "Run the experiments that the workspace's eara.yaml describes, and keep real gains."
+PARAMETERS = {
+    "type": "object",
+    "properties": {
+        "iterations": {"type": "integer", "minimum": 0, "description": "most experiments to run"},
+        "baseline_only": {"type": "boolean", "description": "measure the baseline, then stop"},
+        "checker_model": {
+            "type": "string",
+            "minLength": 1,
+            "description": "provider/name; default: the run's model",
+        },
+        "output_dir": {
+            "type": "string",
+            "minLength": 1,
+            "description": "default: .autoresearch-runs/<task> beside harness.yaml",
+        },
+        "apply": {"type": "boolean", "description": "copy kept files back to the workspace"},
+    },
+}
+DRIVER_ONLY = True
+RISK = "medium"
+
+# The imports wait, because a task that allows every tool loads this one without using it.
+
+
+def check(plan: Plan, **flags: Any) -> list[str]:
+    from .preflight import preflight
+
+    return preflight(plan, flags)
+
+
+def execute(context: Context, **flags: Any) -> str:
+    from .from_eara import settings_for
+    from .loop import run_loop
+
+    settings = settings_for(context, flags)
+    result = run_loop(context, settings)
+    if settings.units and not all(record.kept for record in result.records):
+        raise ToolError(f"not every unit of work was kept.\n{result.summary}")
+    return result.summary
