@@ -98,14 +98,21 @@ def _grammar(tools: list[dict[str, Any]]) -> str:
             "type": "object",
             "properties": {
                 "name": {"const": tool["name"]},
-                "arguments": {"additionalProperties": False, **tool["parameters"]},
+                "arguments": _nested(tool["parameters"], f"/anyOf/{index}/properties/arguments"),
             },
             "required": ["name", "arguments"],
             "additionalProperties": False,
         }
-        for tool in tools
+        for index, tool in enumerate(tools)
     ]
-    return json.dumps({"anyOf": calls, "x-guidance": COMPACT})
+    # Lenient: a keyword that the grammar lacks, such as uniqueItems, is left to validation.
+    return json.dumps({"anyOf": calls, "x-guidance": {**COMPACT, "lenient": True}})
+
+
+def _nested(parameters: dict[str, Any], pointer: str) -> dict[str, Any]:
+    """A schema's references start at its root, which moves to `pointer` in the grammar."""
+    moved = json.loads(json.dumps(parameters).replace('"$ref": "#', f'"$ref": "#{pointer}'))
+    return {"additionalProperties": False, **moved}
 
 
 def _as_plain_text(message: dict[str, Any], tools: list[dict[str, Any]]) -> dict[str, str]:

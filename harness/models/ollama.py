@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from harness.config import ModelConfig
-from harness.models.base import FREE
+from harness.models.base import FREE, ModelError, Reply, Request
 from harness.models.hosted import Hosted
 from harness.secrets import Secrets
 
@@ -14,7 +14,8 @@ LARGEST_DEFAULT_CONTEXT = 32_768  # Ollama sets memory aside for all of it
 class Ollama(Hosted):
     def __init__(self, config: ModelConfig, secrets: Secrets) -> None:
         super().__init__(config, secrets)
-        address = self.api_base or secrets.get("OLLAMA_API_BASE") or "http://localhost:11434"
+        address = self.api_base or secrets.get("OLLAMA_API_BASE") or "localhost:11434"
+        address = address if "://" in address else f"http://{address}"
         self.api_base = address.rstrip("/").removesuffix("/v1")
         self.price = config.price or FREE
         self._own_context = 8_192
@@ -28,7 +29,7 @@ class Ollama(Hosted):
 
         super().load()
         # If the server is down or lacks the model, the first request will say so.
-        with suppress(httpx.HTTPError, httpx.InvalidURL, ValueError, KeyError):
+        with suppress(httpx.HTTPError, httpx.InvalidURL, ValueError, KeyError, TypeError):
             shown = httpx.post(f"{self.api_base}/api/show", json={"model": self.config.name})
             info = shown.json()["model_info"]
             self._own_context = info[f"{info['general.architecture']}.context_length"]
@@ -40,3 +41,13 @@ class Ollama(Hosted):
             "num_ctx": self.context_tokens,
             "extra_body": {"truncate": False, "shift": False},
         }
+
+    def complete(self, request: Request) -> Reply:
+        try:
+            return super().complete(request)
+        except ModelError as error:
+            if error.status == 404 and f"'{self.config.name}'" in error.text:
+                error.text += f"; get it with `ollama pull {self.config.name}`"
+            elif "refused" in error.text:
+                error.text += f"; is `ollama serve` running at {self.api_base}?"
+            raise

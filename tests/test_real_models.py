@@ -1,0 +1,212 @@
+"""Real models: the embedded one, and the same weights behind a real Ollama server."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+
+import httpx
+import pytest
+from conftest import ROOT, wait_until
+from huggingface_hub import snapshot_download
+
+from harness import logger
+from harness.models import EMBEDDED
+from harness.models.embedded import FILES
+
+pytestmark = pytest.mark.real
+
+# So small a model calls a tool natively only after worked examples. These tests prove the
+# wire protocol, and nothing about the quality of a prompt.
+MODELFILE = '''FROM ./weights
+PARAMETER temperature 0
+PARAMETER repeat_penalty 1
+PARAMETER stop "<|im_end|>"
+TEMPLATE """{{ if .Tools }}<|im_start|>user
+Read cats.txt<|im_end|>
+<|im_start|>assistant
+<tool_call>{"name":"read_file","arguments":{"path":"cats.txt"}}</tool_call><|im_end|>
+<|im_start|>user
+Result: Cats sleep a lot.<|im_end|>
+<|im_start|>assistant
+It says: Cats sleep a lot.<|im_end|>
+<|im_start|>user
+Read rain.txt<|im_end|>
+<|im_start|>assistant
+<tool_call>{"name":"read_file","arguments":{"path":"rain.txt"}}</tool_call><|im_end|>
+<|im_start|>user
+Result: The roof is wet.<|im_end|>
+<|im_start|>assistant
+It says: The roof is wet.<|im_end|>
+{{ end }}{{ range .Messages }}{{ if eq .Role "user" }}<|im_start|>user
+{{ .Content }}<|im_end|>
+{{ else if eq .Role "tool" }}<|im_start|>user
+Result: {{ .Content }}<|im_end|>
+{{ else if eq .Role "assistant" }}<|im_start|>assistant
+{{ if .ToolCalls }}<tool_call>{{ range .ToolCalls }}{{ json .Function }}{{ end }}</tool_call>
+{{- else }}{{ .Content }}{{ end }}<|im_end|>
+{{ end }}{{ end }}<|im_start|>assistant
+"""
+'''
+
+
+@pytest.fixture(scope="module")
+def weights():
+    return snapshot_download(EMBEDDED, allow_patterns=FILES)
+
+
+@pytest.fixture
+def clone(tmp_path):
+    """The shipped project, with no key."""
+    for name in ("harness", "tools", "tasks", "policies"):
+        shutil.copytree(ROOT / name, tmp_path / name)
+    for name in ("agent.py", "harness.yaml"):
+        shutil.copy(ROOT / name, tmp_path)
+    return tmp_path
+
+
+def run_hello(clone, *flags):
+    argv = [sys.executable, "agent.py", "run", "tasks/hello.md", "--yes", *flags]
+    return subprocess.run(argv, cwd=clone, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("by_folder", [False, True], ids=["hub name", "folder"])
+def test_the_embedded_model_does_the_hello_task(clone, weights, by_folder):
+    ran = run_hello(clone, *(["--model", f"local/{weights}"] if by_folder else []))
+    assert ran.returncode == 0, ran.stderr
+    chosen = f"local/{weights}" if by_folder else f"local/{EMBEDDED}"
+    assert ("chosen by `provider: auto`" in ran.stderr) != by_folder
+    assert len((clone / "workspace/hello.md").read_text().split()) >= 2
+
+    (journal,) = clone.glob("logs/*/journal.jsonl")
+    events = logger.read(journal)
+    assert (events[0]["model"], events[-1]["outcome"]) == (chosen, "done")
+    assert ran.stdout.strip() == events[-1]["answer"].strip()
+    replies = logger.of_type(events, "model_reply")
+    assert replies and all(e["input_tokens"] > 0 and e["cost_usd"] == 0 for e in replies)
+
+
+def test_a_folder_without_a_model_is_bad_input(clone):
+    ran = run_hello(clone, "--model", "local/tasks")
+    assert (ran.returncode, ran.stdout) == (2, "")
+    assert "cannot load 'tasks'" in ran.stderr and "Traceback" not in ran.stderr
+
+
+def test_the_embedded_model_gives_its_answer_without_tools(project):
+    project.write("harness.yaml", "model: {provider: local, max_tokens: 200}\ntools: {}")
+    project.write("task.md", "What is the capital of France? Answer in one word.")
+    child = project.spawn("run", "task.md")
+    out, err = child.communicate()
+    assert child.returncode == 0, err
+    assert "Paris" in out and out.strip() == project.events()[-1]["answer"].strip()
+
+
+def test_the_embedded_models_call_fits_a_schema_with_references(project):
+    side = {"enum": ["left", "right"]}
+    sides = {"type": "array", "items": {"$ref": "#/$defs/side"}, "maxItems": 1, "uniqueItems": True}
+    schema = {"type": "object", "properties": {"sides": sides}, "$defs": {"side": side}}
+    project.write(
+        "tools/turn.py",
+        f"NAME = 'turn'\nDESCRIPTION = 'Turn.'\nPARAMETERS = {schema}\ndef execute(sides=()): pass",
+    )
+    project.write("harness.yaml", "model: local\ntools: {turn: }\nbudget: {max_llm_calls: 1}")
+    project.write("task.md", "Call turn.")
+    _, err = project.spawn("run", "task.md").communicate()
+    assert project.statuses() == ["ok"], err
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@pytest.fixture(scope="module")
+def ollama(weights, tmp_path_factory):
+    """The address of a server of our own, which has the model `tiny`."""
+    program = shutil.which("ollama")
+    assert program, "these tests need `ollama` on PATH"
+    home, address = tmp_path_factory.mktemp("ollama"), f"http://127.0.0.1:{free_port()}"
+    env = {name: value for name, value in os.environ.items() if not name.startswith("OLLAMA_")}
+    env |= {"HOME": str(home), "OLLAMA_HOST": address, "OLLAMA_NO_CLOUD": "1"}
+    shutil.copytree(weights, home / "weights")  # Ollama refuses links that leave the folder
+    (home / "Modelfile").write_text(MODELFILE)
+
+    def is_up():
+        assert serving.poll() is None, (home / "log").read_text()
+        with suppress(httpx.TransportError):
+            return httpx.get(address).is_success
+
+    with (
+        (home / "log").open("w") as log,
+        subprocess.Popen([program, "serve"], env=env, stdout=log, stderr=log) as serving,
+    ):
+        try:
+            wait_until(is_up)
+            create = [program, "create", "tiny", "-f", "Modelfile"]
+            made = subprocess.run(create, cwd=home, env=env, capture_output=True, text=True)
+            assert made.returncode == 0, made.stderr
+            yield address
+        finally:
+            serving.terminate()
+    shutil.rmtree(home)  # two copies of the weights
+
+
+def use_ollama(project, address, **settings):
+    model = {"provider": "ollama", "name": "tiny", "api_base": address, "max_tokens": 60}
+    project.configure(model=model | settings, tools={"read_file": None})
+    project.write("task.md", "Read door.txt")
+
+
+def test_ollama_makes_a_native_call_and_reads_its_result(project, ollama):
+    use_ollama(project, ollama)
+    project.write("workspace/door.txt", "The door is green.")
+    ran = project.run(flags=["--json"])
+    assert ran.code == 0, ran.err
+    assert project.statuses() == ["ok"] and "green" in ran.json["answer"]
+
+    first, second = project.events("model_reply")
+    assert first["message"]["tool_calls"][0]["function"]["name"] == "read_file"
+    assert second["input_tokens"] > first["input_tokens"] > 0 and first["output_tokens"] > 0
+    tokens = first["tokens"] + second["tokens"]
+    assert ran.json["usage"] == {"llm_calls": 2, "tool_calls": 1, "tokens": tokens, "cost_usd": 0}
+    (loaded,) = httpx.get(f"{ollama}/api/ps").json()["models"]
+    assert loaded["context_length"] == 8_192  # the model's own, not the server's default
+
+
+def test_ollama_refuses_an_overflow_instead_of_dropping_the_task(project, ollama):
+    use_ollama(project, ollama, context_tokens=1_024)
+    # Each digit is a token, so this passes the harness's estimate and only the server can tell.
+    project.write("task.md", "Read door.txt " + "1234567890" * 150)
+    ran = project.run()
+    assert ran.code == 4 and "exceeds the context length" in ran.err
+    assert not project.events("model_reply")
+
+
+def test_an_overflowing_result_is_cut_in_the_open_and_the_run_goes_on(project, ollama):
+    use_ollama(project, ollama, context_tokens=1_536, max_tokens=40)
+    project.write("workspace/door.txt", "The door is green.\n" + "1 2 3 4 5 6 7 8 9\n" * 100)
+    project.configure(budget={"max_llm_calls": 3})
+    project.run()
+    events = project.events("model_reply", "model_error", "compaction")
+    types = [event["type"] for event in events]
+    assert types == ["model_reply", "model_error", "compaction", "model_reply"]
+    assert "exceeds the context length" in events[1]["error"]
+
+
+def test_a_model_that_ollama_lacks_is_named_and_not_retried(project, ollama):
+    use_ollama(project, ollama, name="absent")
+    ran = project.run()
+    assert ran.code == 4 and "ollama pull absent" in ran.err
+    assert len(project.events("model_request")) == 1
+
+
+def test_a_server_that_is_down_is_a_model_failure(project):
+    with socket.socket() as reserved:  # ours, and not listening
+        reserved.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{reserved.getsockname()[1]}"
+        use_ollama(project, address)
+        ran = project.run()
+    assert ran.code == 4 and f"`ollama serve` running at http://{address}" in ran.err
+    assert "Traceback" not in ran.err
