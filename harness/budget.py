@@ -45,7 +45,8 @@ class Usage:
         return getattr(self, name) + sum(event[name] or 0 for event in self.reserved.values())
 
     def as_json(self) -> dict[str, Any]:
-        cost = None if self.unpriced else round(self.cost_usd, 8)
+        unknown = self.unpriced or any(e["cost_usd"] is None for e in self.reserved.values())
+        cost = None if unknown else round(self.cost_usd, 8)
         counts = {"llm_calls": self.llm_calls, "tool_calls": self.tool_calls}
         return {**counts, "tokens": self.tokens, "cost_usd": cost}
 

@@ -139,6 +139,11 @@ class Rule(Section):
             raise ValueError("`path` or `command` is blank; fill it in or remove it")
         return data
 
+    @field_validator("path")
+    @classmethod
+    def _forward_slashes(cls, path: str) -> str:
+        return path.replace("\\", "/")
+
     @field_validator("command")
     @classmethod
     def _plain_words(cls, command: str) -> str:

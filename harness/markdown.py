@@ -7,7 +7,10 @@ from typing import NamedTuple
 
 from markdown_it import MarkdownIt
 
-_PARSER = MarkdownIt("commonmark").disable("inline")
+from harness.errors import InputError
+from harness.inputs import MAX_NESTING
+
+_PARSER = MarkdownIt("commonmark", {"maxNesting": 2 * MAX_NESTING}).disable("inline")
 _COMMENT = re.compile(r"(`+).*?\1|(?s:<!--.*?-->)")
 # Checkboxes, and bullets that CommonMark does not know or that lack their space.
 _MARKER = re.compile(r"^(?:[•◦▪‣·–—]|[-+](?=[^\W\d]|`)|\*(?=[^*\s][^*]*$))?\s*(?:\[[ xX]?\]\s+)?")
@@ -41,10 +44,13 @@ def lines(text: str) -> list[Line]:
     return marked
 
 
-def ends_inside_literal(text: str) -> int | None:
-    """The line of a code fence or comment that is never closed."""
-    last = _PARSER.parse(text + "\n\n# end\n")[-1]
-    return last.map[0] + 1 if last.map else None
+def check(text: str, where: object) -> None:
+    """Refuse the two shapes in which a parser would silently lose the rest of the text."""
+    tokens = _PARSER.parse(text + "\n\n# end\n")
+    if unclosed := tokens[-1].map:
+        raise InputError(f"{where}:{unclosed[0] + 1}: this code fence or comment is never closed")
+    if deep := next((token.map for token in tokens if token.level >= MAX_NESTING), None):
+        raise InputError(f"{where}:{deep[0] + 1}: is nested deeper than {MAX_NESTING} levels")
 
 
 def items(text: str, first_line: int = 1, each_line: bool = False) -> Iterator[Item]:

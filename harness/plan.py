@@ -1,6 +1,7 @@
 """Read and check all that a run needs, before it spends anything. `--dry-run` stops after this."""
 
 import os
+import shutil
 import sys
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -98,6 +99,7 @@ def prepare(
     plan.memories = memory.recall(project.memory, config.memory.max_entries)
     plan.criteria = _criteria(plan)
     _load_tools(plan)
+    _check_rules(plan)
     plan.sandbox = _sandbox(plan)
     driver = plan.tools[task.driver.text] if task.driver else None
     plan.driver_arguments = driver_arguments(driver)
@@ -204,15 +206,29 @@ def check_policy_names(plan: Plan, known: Collection[str]) -> None:
     for source, layer in plan.policy.layers.items():
         for name in [*layer.block, *layer.require_approval, *(rule.tool for rule in layer.rules)]:
             server = plan.server_of(name)
-            if name in (*known, "*") or (server and server not in map(plan.server_of, plan.tools)):
+            is_wildcard = name == "*" and name not in (*layer.block, *layer.require_approval)
+            if name in known or is_wildcard:
+                continue
+            if server and server not in map(plan.server_of, plan.tools):
                 continue  # a server's tools are checked once it has listed them
             where = lines.get(name, source)
-            meant = nearest(name.replace("-", "_"), known, TYPO_LIKENESS)
-            if meant or set(name) & set("*, "):
+            several = set(name) & set("*, ")
+            meant = not several and nearest(name.replace("-", "_"), known, TYPO_LIKENESS)
+            if meant or several:
                 hint = f"did you mean '{meant}'?" if meant else "give one whole name for each entry"
                 raise InputError(f"{where}: no tool '{name}'; {hint}")
             if name not in layer.block:
                 plan.warnings.append(f"{source}: there is no tool '{name}'")
+
+
+def _check_rules(plan: Plan) -> None:
+    """A `path` rule for run_shell would look like a guard and never match."""
+    for name, tool in plan.tools.items():
+        schema = str(tool.parameters).lower()
+        for source, rule in plan.policy.rules_for(name):
+            for condition in ("path", "command"):
+                if rule.tool == name and getattr(rule, condition) and condition not in schema:
+                    raise InputError(f"{source}: {name} has no `{condition}` for a rule to match")
 
 
 def _sandbox(plan: Plan) -> Sandbox:
@@ -220,7 +236,10 @@ def _sandbox(plan: Plan) -> Sandbox:
     layers = plan.policy.layers.values()
     asked = {layer.sandbox for layer in layers}
     mode = next((mode for mode in ("required", "auto", "off") if mode in asked), "auto")
-    problem = None if mode == "off" else failure_of([*sandbox.base_command(), "/bin/true"])
+    program, problem = shutil.which("bwrap") or "", None
+    if mode != "off":
+        trial = [*sandbox.base_command(program), "/bin/sh", "-c", ":"]
+        problem = failure_of(trial) if program else "it is not installed"
     if problem and mode == "required":
         plan.need(f"policy.sandbox is required, but bubblewrap does not work here: {problem}")
     elif problem and "run_shell" in plan.tools:
@@ -229,6 +248,7 @@ def _sandbox(plan: Plan) -> Sandbox:
         )
     return Sandbox(
         mode,
+        program,
         problem,
         network=any(layer.network for layer in layers),
         writable=tuple(plan.project.path(name) for layer in layers for name in layer.writable),

@@ -193,6 +193,16 @@ class _Capture:
         return clip(kept, self._max_chars, self._dropped + 2 * self.MARGIN)
 
 
+@contextmanager
+def adopting_children(run_id: str) -> Iterator[None]:
+    """Marks what a user's program or tool starts by itself, so that it ends with the run too."""
+    os.environ[MARK] = f"{run_id}/own/"
+    try:
+        yield
+    finally:
+        del os.environ[MARK]
+
+
 def detach(argv: Sequence[str], log: Path) -> "subprocess.Popen[bytes]":
     """The harness itself, in the background: the one child that is meant to outlive us."""
     with log.open("ab") as output:

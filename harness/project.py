@@ -27,9 +27,11 @@ class Project:
             file = Path(named).absolute()
         else:
             folders = [Path.cwd(), *(near.parents if near else ())]
-            names = (CONFIG_NAME, "harness.yml")
-            present = (f / name for f in folders for name in names if (f / name).is_file())
+            present = (f / CONFIG_NAME for f in folders if (f / CONFIG_NAME).is_file())
             file = next(present, Path.cwd() / CONFIG_NAME)
+            misnamed = [f / "harness.yml" for f in folders if (f / "harness.yml").is_file()]
+            if misnamed and not file.is_file():
+                raise InputError(f"{misnamed[0]}: rename it {CONFIG_NAME}, or pass --config")
         text = read_text(file) if named or file.is_file() else ""
         return cls(file.parent.resolve() / file.name, parse(Config, text, named or file))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from harness.errors import Halt, ModelFailure
+from harness.errors import ModelFailure
 from harness.history import STANDARD_FIELDS, Message, size_of
 from harness.logger import Event
 from harness.models.base import ModelError
@@ -38,9 +38,9 @@ def fit_context(talk: Conversation, tools: list[Message]) -> None:
         raise ModelFailure(f"the task and tools alone do not fit model.context_tokens = {tokens}")
 
 
-def after_error(talk: Conversation, reserved: Event, error: ModelError | Halt) -> None:
+def after_error(talk: Conversation, reserved: Event, error: BaseException) -> None:
     """Returns if the next attempt may fare better. A refused request is never resent unchanged."""
-    if isinstance(error, Halt):
+    if not isinstance(error, ModelError):  # a deadline, most likely
         talk.log("model_error", request=reserved["request"], error=str(error), may_be_billed=True)
         raise error
     may_retry = talk.history.failures + 1 < MAX_ATTEMPTS

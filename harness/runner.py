@@ -15,7 +15,7 @@ from harness.context import Context
 from harness.deadline import Deadline, side_by_side
 from harness.errors import Halt, InputError, ToolError
 from harness.history import Call, History
-from harness.models.base import Model, ModelError, Request
+from harness.models.base import Model, Request
 from harness.replies import clean_reply
 from harness.text import clip
 from harness.tools import MAX_RESULT_CHARS, as_text, map_paths
@@ -75,7 +75,7 @@ class Conversation:
         request = Request(self.history.view(), tools, reserved["max_tokens"], self)
         try:
             reply = self.deadline.run(lambda: model.complete(request))
-        except (ModelError, Halt) as error:
+        except BaseException as error:
             return recovery.after_error(self, reserved, error)
         cleaned = clean_reply(reply, self.history.call_ids, self.offered())
         event = self.log("model_reply", request=reserved["request"], **cleaned)

@@ -1,7 +1,6 @@
 """Confine a command with bubblewrap: it writes only to the workspace, and has no network."""
 
 import os
-import shutil
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ GIT_CONTROLS = ("hooks", "config", "config.worktree", "modules")
 @dataclass(frozen=True)
 class Sandbox:
     mode: str = "off"
+    program: str = ""  # found once, before a command could put another on the PATH
     problem: str | None = None  # why bubblewrap does not work here
     network: bool = False
     writable: tuple[Path, ...] = ()
@@ -27,7 +27,7 @@ class Sandbox:
 
     def around(self, argv: list[str], workspace: Workspace) -> list[str]:
         """Later mounts cover earlier ones, so the order is: open up, protect, hide."""
-        options = [*base_command(), *(["--share-net"] if self.network else [])]
+        options = [*base_command(self.program), *(["--share-net"] if self.network else [])]
         for private in filter(os.path.isdir, PRIVATE):
             options += ["--tmpfs", os.path.realpath(private)]
         for needed in (sys.prefix, sys.base_prefix, os.path.realpath("/etc/resolv.conf")):
@@ -56,10 +56,9 @@ class Sandbox:
         return [*options, "--setenv", "TMPDIR", "/tmp", "--chdir", str(workspace.root), *argv]
 
 
-def base_command() -> list[str]:
+def base_command(program: str) -> list[str]:
     mounts = ["--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
-    isolation = ["--unshare-all", "--cap-drop", "ALL", "--die-with-parent"]
-    return [shutil.which("bwrap") or "bwrap", *mounts, *isolation]
+    return [program, *mounts, "--unshare-all", "--cap-drop", "ALL", "--die-with-parent"]
 
 
 def _sensitive_files(root: Path) -> Iterator[Path]:
@@ -84,4 +83,4 @@ def _hold_place(path: Path) -> None:
     """Only what exists can be mounted read-only. Without this a command could create it."""
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch() if "." in path.name else path.mkdir()
+        path.mkdir() if path.name in ("policies", "tools", "hooks") else path.touch()

@@ -32,11 +32,16 @@ def start(
     """Run the plan, or go on with the run in `folder`. Returns all of the run's events."""
     plan.workspace.root.mkdir(parents=True, exist_ok=True)
     folder = folder or plan.project.new_run()
+    plan.project.report(folder.name).parent.mkdir(parents=True, exist_ok=True)
     with liveness.owning(folder):
         liveness.stop_request(folder).unlink(missing_ok=True)
-        run = _open(plan, folder, yes, listeners, resume)
+        run = _open(plan, folder, yes, resume)
+        run.journal.listeners += listeners
         with _signals_end(run):
-            ending = _supervise(run)
+            run.journal.write("run_resumed" if resume else "run_started", **_header(run))
+            for warning in plan.warnings:
+                run.warn(warning)
+            ending = _noting_denials(run, _supervise(run))
             with run.journal.lock:
                 code = ending.exit_code or EXIT_CODES[ending.outcome]
                 run.journal.write("run_finished", **ending._replace(exit_code=code)._asdict())
@@ -45,7 +50,7 @@ def start(
     return run.journal.events
 
 
-def _open(plan: Plan, folder: Path, yes: bool, listeners: Sequence[Listener], resume: bool) -> Run:
+def _open(plan: Plan, folder: Path, yes: bool, resume: bool) -> Run:
     path = folder / logger.FILE_NAME
     past = logger.read(path) if resume else []
     if resume and logger.drop_torn_line(path):
@@ -59,10 +64,6 @@ def _open(plan: Plan, folder: Path, yes: bool, listeners: Sequence[Listener], re
     for prefix, name in flat_logs.items():
         if name:
             journal.listeners.append(logger.flat_log(plan.project.path(name), prefix, run.id))
-    journal.listeners += listeners
-    journal.write("run_resumed" if resume else "run_started", **_header(run))
-    for warning in plan.warnings:
-        run.warn(warning)
     return run
 
 
@@ -104,7 +105,8 @@ def _supervise(run: Run) -> Ending:
 
     run.processes.end_all()
     before = run.plan.workspace.snapshot()
-    with redirect_stdout(_Printed(run.journal)) as printed:
+    printed = _Printed(run.journal)
+    with redirect_stdout(io.TextIOWrapper(printed, "utf-8", "replace", write_through=True)):
         try:
             ending = run.deadline.run(lambda: _work(run), meanwhile=notice_stop_request)
         except Halt as halt:
@@ -121,9 +123,19 @@ def _supervise(run: Run) -> Ending:
             model.close()
         run.processes.end_all()
         printed.finish()
-    if touched := workspace.changed(before, run.plan.workspace.snapshot()):
+    place = run.plan.workspace
+    changed = workspace.changed(before, place.snapshot())
+    if touched := [name for name in changed if not place.protects(place.root / name)]:
         run.journal.write("files_touched", names=touched[:200], count=len(touched))
     return ending
+
+
+def _noting_denials(run: Run, ending: Ending) -> Ending:
+    answers = [event["answer"] for event in logger.of_type(run.journal.events, "approval")]
+    if "no_terminal" not in answers or run.approver.yes:
+        return ending
+    note = "calls were denied for want of a terminal to ask at; --yes would allow them"
+    return ending._replace(reason="; ".join(filter(None, [ending.reason, note])))
 
 
 def _work(run: Run) -> Ending:
@@ -157,21 +169,19 @@ def _signals_end(run: Run) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-class _Printed(io.TextIOBase):
+class _Printed(io.BytesIO):
     """What programs and tools print goes through the journal, like all else that is shown."""
 
-    encoding = "utf-8"
-
     def __init__(self, journal: Journal) -> None:
-        self._journal, self._unfinished = journal, ""
+        self._journal, self._unfinished = journal, b""
 
-    def write(self, text: str) -> int:
+    def write(self, data: Any) -> int:
         with self._journal.lock:
-            lines, newline, self._unfinished = (self._unfinished + text).rpartition("\n")
+            lines, newline, self._unfinished = (self._unfinished + data).rpartition(b"\n")
             if newline:
-                self._journal.write("output", text=lines)
-        return len(text)
+                self._journal.write("output", text=lines.decode(errors="replace"))
+        return len(data)
 
     def finish(self) -> None:
         if self._unfinished:
-            self.write("\n")
+            self.write(b"\n")

@@ -20,7 +20,8 @@ MISTAKEN_FOR = {
     **dict.fromkeys(["forbidden", "forbidden tools", "blocked", "blocked tools"], CANNOT),
     **dict.fromkeys(["done", "done when", "done criteria", "definition of done"], DONE),
 }
-_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(?=(?:\s*#.*\n)*\s*[\w-]+ *:)(?s:.*?)^---[ \t]*$", re.M)
+_FRONT_MATTER_START = r"\s*---[ \t]*\n(?=(?:\s*#.*\n)*\s*[\w-]+ *:)"
+_FRONT_MATTER = re.compile(_FRONT_MATTER_START + r"(?s:.*?)^---[ \t]*$", re.MULTILINE)
 _TOOL_NAME = re.compile(r"""[*_"']*(`?)([^\W\d_][\w-]*?)(?:\(\))?`?[*_"']*(?![\w`-]|[./']\w)""")
 _BETWEEN_NAMES = re.compile(r"\s*(?:[,;/&+、，]\s*(?:and |or )?|(?:and|n?or) )\s*")
 
@@ -55,8 +56,9 @@ def parse_task(source: str, where: object) -> Task:
     if front := _FRONT_MATTER.match(source):
         task.settings = parse(FrontMatter, front[0].rstrip().removesuffix("---"), where)
         source = "\n" * front[0].count("\n") + source[front.end() :]
-    if line := markdown.ends_inside_literal(source):
-        raise InputError(f"{where}:{line}: this code fence or comment is never closed")
+    elif re.match(_FRONT_MATTER_START, source):
+        raise InputError(f"{where}:1: the front matter is never closed by a line `---`")
+    markdown.check(source, where)
 
     sections = _split(markdown.lines(source), where)
     text = sections[TASK]
@@ -143,8 +145,8 @@ def _leading_names(item: Item) -> list[Item]:
         if not between and not re.match(r"`?\w+_\w+`?(\s+`?\w+_\w+`?)*$", rest):
             break
     # "Delete, move or rename files" is prose too.
-    is_prose = re.match(r"\w", rest) and not any(c in item.text.split()[0] for c in "_`")
-    return [] if is_prose else names
+    is_prose = re.match(r"\s*\w", rest) and "`" not in item.text[:3]
+    return [] if is_prose and not any("_" in name for _, name in names) else names
 
 
 def _only_names(lines: list[Line]) -> list[Item]:

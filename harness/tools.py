@@ -44,12 +44,17 @@ class Tool:
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The arguments with their defaults, for the gate to see too. Or raises ToolError."""
         import jsonschema  # slow to import, and most commands never need it
+        import referencing
 
         # An argument that is not declared is refused, unless the schema says otherwise.
         strict = {"additionalProperties": False} if "properties" in self.parameters else {}
         schema = strict | self.parameters
-        checker = jsonschema.validators.validator_for(schema)(schema)
-        if error := jsonschema.exceptions.best_match(checker.iter_errors(arguments)):
+        kind = jsonschema.validators.validator_for(schema)
+        try:  # an empty registry, so that a `$ref` is never fetched from the web
+            errors = list(kind(schema, registry=referencing.Registry()).iter_errors(arguments))
+        except Exception as broken:
+            raise ToolError(f"the schema of {self.name} cannot be applied: {broken}") from None
+        if error := jsonschema.exceptions.best_match(errors):
             place = "".join(f"{key}: " for key in error.absolute_path)
             raise ToolError(f"invalid arguments for {self.name}: {place}{error.message}")
         declared = self.parameters.get("properties", {}).items()
@@ -112,6 +117,7 @@ def load(name: str, place: Path, settings: ToolConfig | None) -> Tool:
                 raise InputError(f"it defines no {required}")
         if place.parent != SHIPPED:  # the tests check the shipped ones
             _check_schema(module.PARAMETERS)
+            _declare_default_paths(module)
         risk = settings.risk or ToolConfig(risk=getattr(module, "RISK", "low")).risk
     except (Exception, SystemExit) as error:
         cause = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
@@ -132,6 +138,14 @@ def _import(place: Path) -> ModuleType:
     package = f"harness_tools_{zlib.crc32(bytes(place.parent)):08x}"
     sys.modules.setdefault(package, ModuleType(package)).__path__ = [str(place.parent)]
     return importlib.import_module(f"{package}.{place.stem}")
+
+
+def _declare_default_paths(module: ModuleType) -> None:
+    """`def execute(path=".")` must mean the workspace too, so the gate has to see that default."""
+    for name, parameter in inspect.signature(module.execute).parameters.items():
+        declared = module.PARAMETERS.get("properties", {}).get(name)
+        if declared and _PATH_ARGUMENT.fullmatch(name) and isinstance(parameter.default, str):
+            declared.setdefault("default", parameter.default)
 
 
 def _check_schema(parameters: Any) -> None:

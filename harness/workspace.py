@@ -34,14 +34,20 @@ class Workspace:
         real = Path(os.path.realpath(self.root / self.unprefixed(os.path.expanduser(path))))
         if not real.is_relative_to(self.root):
             raise ToolError(f"{path} is outside the workspace")
+        # At a loop of links, realpath gives up and leaves later links unfollowed.
+        if os.path.realpath(real) != str(real):
+            raise ToolError(f"{path} leads through a loop of links")
         name = self.name(real)
         if is_env_file(real.name) or _inside(real, self.hidden):
             raise ToolError(f"{name} is hidden from tools")
-        if write and (".git" in name.lower().split("/") or _inside(real, self.protected)):
+        if write and self.protects(real):
             raise ToolError(f"{name} is protected: no tool may change it")
         if write and self.editable is not None and not matches(name, self.editable):
             raise ToolError(f"{name} may not be changed here; only {', '.join(self.editable)}")
         return real
+
+    def protects(self, real: Path) -> bool:
+        return ".git" in self.name(real).lower().split("/") or _inside(real, self.protected)
 
     def unprefixed(self, path: str) -> PurePath:
         """`workspace/x` means `x`, unless some other root really holds a folder of that name."""

@@ -112,6 +112,13 @@ def wait_until(condition, seconds=90):
         time.sleep(0.02)
 
 
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{int(pid)}/stat").read_text().split()[2] != "Z"
+    except OSError:
+        return False
+
+
 @pytest.fixture(autouse=True)
 def no_real_keys(monkeypatch):
     for name in os.environ:

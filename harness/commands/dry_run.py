@@ -22,7 +22,8 @@ def show(plan: Plan, as_json: bool) -> int:
         "Model": [plan.model.label + auto],
         "Workspace": [str(plan.workspace.root)],
         "Sandbox": [plan.sandbox.mode + (": not available" if plan.sandbox.problem else "")],
-        "Tools": [f"{name}: {_rights(plan, name)}" for name in dict.fromkeys(tools + servers)],
+        "Tools": [f"{name}: {_rights(plan, name)}" for name in dict.fromkeys(tools + servers)]
+        or ["none"],
         "Budget": [f"{key}: {'unlimited' if n is None else f'{n:.10g}'}" for key, n in limits],
         "Done means": [f"{c.text}  [{c.method}]" for c in plan.criteria] or ["nothing is checked"],
         "Asked of the model, not enforced": task.not_enforced(configured),

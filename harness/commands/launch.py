@@ -15,7 +15,7 @@ from harness.console import Console, ending_of, latest_header
 from harness.errors import InputError
 from harness.logger import Event
 from harness.plan import Plan, prepare
-from harness.processes import detach
+from harness.processes import adopting_children, detach
 from harness.project import Project
 from harness.text import dollars, printable
 from harness.tools import PACKAGE
@@ -63,7 +63,10 @@ def _in_foreground(args: Namespace, plan: Plan, folder: Path | None, resume: boo
     from harness import session
 
     console = Console(program_output=sys.stdout if plan.is_program and not args.json else None)
-    return _show_result(args, session.start(plan, args.yes, [console], folder, resume))
+    folder = folder or plan.project.new_run()
+    with adopting_children(folder.name):
+        events = session.start(plan, args.yes, [console], folder, resume)
+    return _show_result(args, events)
 
 
 def _show_result(args: Namespace, events: list[Event]) -> int:
@@ -82,8 +85,6 @@ def _show_result(args: Namespace, events: list[Event]) -> int:
         and not header["file"].endswith(".py")
     ):
         notes.insert(0, 'nothing was checked: the task has no "Done means"')
-    if any(event["answer"] == "no_terminal" for event in logger.of_type(events, "approval")):
-        notes.insert(0, "some calls needed approval and there was no terminal; --yes would give it")
     if result["outcome"] in ("budget", "model_failure", "interrupted"):
         program = "python agent.py" if sys.argv[0].endswith("agent.py") else "agent-harness"
         elsewhere = Path(header["config_file"]) != Path("harness.yaml").resolve()

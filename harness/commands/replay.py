@@ -61,7 +61,9 @@ def replay(args: Namespace) -> int:
     for line, recorded in enumerate(events, 1):
         if recorded["type"] in (*DECISIONS, "run_finished"):
             then, now = _in_words(recorded), replayer.decide(recorded)
-            if then.partition(" (")[0] != now.partition(" (")[0]:
+            # A question that an added policy would spare is not a call that it would stop.
+            spared = added and then.startswith("ask ") and now.startswith("allow ")
+            if then.partition(" (")[0] != now.partition(" (")[0] and not spared:
                 print(
                     f"differs at line {line} of the journal\n  recorded: {then}\n  replayed: {now}"
                 )

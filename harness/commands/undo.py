@@ -2,6 +2,7 @@
 
 import zlib
 from argparse import Namespace
+from itertools import pairwise
 from pathlib import Path
 
 from harness import approval, changes, liveness, logger
@@ -47,7 +48,10 @@ def _sort_out(folder: Path, events: list[Event]) -> tuple[dict[Path, bytes | Non
         # A crash may have come between announcing the last change and making it.
         ours = {steps[-1]["after"], *(step["after"] for step in steps[-2:-1] if _cut_off(events))}
         name, first = one_line(str(file), 400), steps[0]["before"]
-        if now not in ours or file.resolve() != file:
+        edited_between = any(
+            b["before"] not in (a["after"], a["before"]) for a, b in pairwise(steps)
+        )
+        if now not in ours or edited_between or file.resolve() != file:
             refused.append(f"refused {name}: it was edited after the run changed it")
             continue
         try:

@@ -48,9 +48,9 @@ def create(config: ModelConfig, secrets: Secrets, limits: Limits) -> Model:
 def _with_defaults(config: ModelConfig, secrets: Secrets) -> ModelConfig:
     provider = config.provider.lower()
     if provider == "auto":
-        if config.name or config.api_base:
-            raise InputError("model: a `name` or an `api_base` needs a `provider` other than auto")
         with_key = (name for name in HOSTED_DEFAULTS if secrets.get(f"{name.upper()}_API_KEY"))
         provider = next(with_key, "local")
+        if provider == "local" and (config.name or config.api_base):
+            raise InputError("model: no key is set, so a `name` or `api_base` needs a `provider`")
     name = config.name or {**HOSTED_DEFAULTS, "local": EMBEDDED}.get(provider)
     return config.model_copy(update={"provider": provider, "name": name})

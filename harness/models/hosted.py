@@ -1,9 +1,11 @@
 """Any provider that litellm knows. The only module that imports it, and only when it must."""
 
 import gc
+import json
 import os
 import re
 import time
+import warnings
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from functools import cache, cached_property
@@ -13,13 +15,14 @@ from harness.config import ModelConfig, Price
 from harness.errors import InputError
 from harness.inputs import nearest
 from harness.models import HOSTED_DEFAULTS, WAYS, catalogue
-from harness.models.base import Model, ModelError, Reply, Request
+from harness.models.base import FREE, Model, ModelError, Reply, Request
 from harness.secrets import Secrets
 
 # These look like passing failures by their status, and are not.
 _PERMANENT = re.compile("insufficient_quota|exceeded your current quota|Missing credentials")
 _NEVER_SENT = re.compile("refused|Name or service not known|All connection attempts failed")
 _SETTING_PREFIXES = {"bedrock": ("AWS",), "vertex_ai": ("VERTEX", "GOOGLE"), "huggingface": ("HF",)}
+_NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0}
 _CACHE_MARKS = [{"location": "message", "role": "system"}, {"location": "message", "index": -1}]
 
 
@@ -29,6 +32,7 @@ def _litellm() -> Any:
     os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
     os.environ["LITELLM_MODE"] = "PRODUCTION"
+    warnings.filterwarnings("ignore", category=UserWarning, module="pydantic")  # on its types
     gc.disable()  # the import makes a million objects that will never be garbage
     try:
         import litellm
@@ -100,32 +104,36 @@ class Hosted(Model):
 
     def complete(self, request: Request) -> Reply:
         options = {**self.options(), "tools": request.tools or None}
+        bodies: list[Any] = []
         try:
             response = _litellm().completion(
                 messages=request.messages,
                 max_tokens=request.max_tokens,
                 max_retries=0,  # retries are ours
+                logger_fn=lambda call: bodies.append(call.get("original_response")),
                 **{name: value for name, value in options.items() if value is not None},
             )
         except Exception as error:
+            # litellm gives up on some odd replies that were paid for all the same.
+            for body in bodies:
+                with suppress(ValueError, TypeError, LookupError, AttributeError):
+                    return self._reply(json.loads(body), None)
             raise _as_model_error(error) from None
-        choice = response.choices[0] if response.choices else None
-        message = choice.message.model_dump(exclude_none=True) if choice else None
-        usage = getattr(response, "usage", None)
-        counts: tuple[int, int] = (
-            (usage.prompt_tokens, usage.completion_tokens) if usage else (0, 0)
-        )
-        return Reply(
-            message, choice and choice.finish_reason, *counts, self._cost(response, counts)
-        )
+        body = {"usage": _NO_USAGE} | response.model_dump(exclude_none=True)
+        return self._reply(body, response._hidden_params.get("response_cost"))
 
-    def _cost(self, response: Any, counts: tuple[int, int]) -> float | None:
-        if self.price and not self.price.of(1, 1):
-            return 0.0
-        if not counts[0]:  # litellm fills in zeros where the provider told nothing
-            return None
-        billed = None if self.config.price else response._hidden_params.get("response_cost")
-        return billed or (self.price.of(*counts) if self.price else None)
+    def _reply(self, body: dict[str, Any], listed_cost: float | None) -> Reply:
+        """From a chat completion. Zero tokens in means that the provider told nothing."""
+        tokens_in, tokens_out = body["usage"]["prompt_tokens"], body["usage"]["completion_tokens"]
+        choice = (body.get("choices") or [{}])[0]
+        cost = self.price.of(tokens_in, tokens_out) if self.price else None
+        if listed_cost and not self.config.price:  # it knows about cache discounts
+            cost = listed_cost
+        if not tokens_in and self.price != FREE:
+            cost = None
+        return Reply(
+            choice.get("message"), choice.get("finish_reason"), tokens_in, tokens_out, cost
+        )
 
 
 def _as_model_error(error: Exception) -> ModelError:
