@@ -1,0 +1,80 @@
+"""Improve the emoji skill: the keep/discard loop, with the emoji benchmark as its metric."""
+
+from typing import Any
+
+from harness.context import Context
+from harness.plan import Plan
+
+from ..emoji_benchmark.settings import SHARED_PARAMETERS
+
+NAME = "emoji_autoresearch"
+DESCRIPTION = "Mutate the skill emoji-witty-zh-tw, and keep the changes that widen its gap."
+PARAMETERS = {
+    "type": "object",
+    "properties": {
+        "iterations": {
+            "type": "integer",
+            "minimum": 0,
+            "default": 10,
+            "description": "Mutations to try; default 10",
+        },
+        "baseline_only": {"type": "boolean", "description": "Measure the skill, and no more"},
+        "samples": {
+            "type": "integer",
+            "minimum": 1,
+            "description": "Of the baseline; default 5, or 1 with --baseline-only",
+        },
+        "output_dir": {
+            "type": "string",
+            "minLength": 1,
+            "description": "Default: .autoresearch-runs/emoji-witty-zh-tw beside harness.yaml",
+        },
+        "mutation_backend": {
+            "type": "string",
+            "default": "codex:full:mutation::high",
+            "description": "Who edits the skill",
+        },
+        **SHARED_PARAMETERS,
+    },
+}
+DRIVER_ONLY = True
+RISK = "medium"
+
+# The imports wait, because a task that allows every tool loads this one without using it.
+
+
+def check(plan: Plan, **flags: Any) -> list[str]:
+    from .preflight import preflight
+    from .research import Research
+
+    return preflight(plan, Research.of(plan, **flags))
+
+
+def execute(context: Context, **flags: Any) -> str:
+    from ..keep_discard.loop import run_loop
+    from ..keep_discard.settings import Settings, Stop
+    from .findings import headline, publish
+    from .metric import RULES, Benchmark, veto
+    from .research import Research
+
+    research = Research.of(context.run.plan, **flags)
+    benchmark, mutator = research.benchmark, research.mutator
+    settings = Settings(
+        source=research.source,
+        editable=research.editable,
+        output_dir=research.output_dir,
+        metric=Benchmark(context, research.measured, mutates=bool(research.iterations)),
+        metric_name="objective",
+        rule=research.rule,
+        stop=Stop(iterations=research.iterations),
+        veto=veto,
+        holdout=Benchmark(context, research.held_out) if research.held_out.cases else None,
+        proposer_model=mutator.model,
+        proposer_timeout=benchmark.timeout,
+        proposer_text=RULES,
+        apply=True,
+        config={**benchmark.as_json(), "mutation_backend": mutator.spec},
+        on_progress=lambda result: publish(context, research, result),
+    )
+    result = run_loop(context, settings)
+    return f"{headline(context, research, result)}\n{result.summary}"
