@@ -19,7 +19,7 @@ def copy_back(context: Context, source: Path, repository: Repository, commits: l
     kept, place = repository.check_out(commits[-1]), context.run.workspace_at(source)
     for name in sorted(ours & differing[-1]):
         try:
-            if name in edited or place.resolve(f"./{name}", write=True) != source / name:
+            if name in edited or place.resolve(source / name, write=True) != source / name:
                 raise ToolError("it was changed meanwhile")
             _replace(context, source / name, name, kept / name)
         except (ToolError, OSError) as problem:

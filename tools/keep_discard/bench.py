@@ -1,6 +1,7 @@
 """Run gates and metrics on one version of the files, and notice what they change meanwhile."""
 
 import math
+import os
 import re
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -9,10 +10,11 @@ from harness.context import Context
 from harness.errors import InputError, ToolError
 from harness.processes import Finished
 from harness.text import clip
+from harness.workspace import Workspace, changed
 
 from .records import Discard, Record, save
 from .repository import Repository, covers
-from .settings import Measurement, MeasureError, Metric, Sample, Settings
+from .settings import MeasureError, Measurement, Metric, Sample, Settings
 
 
 class Bench:
@@ -49,6 +51,16 @@ class Bench:
         save(self._context, artifacts / "measurement.json", asdict(found))
         return found
 
+    def fresh(self, metric: Metric, outputs: list[str]) -> Measurement:
+        """`run; cat result` prints an old result when `run` fails, and exits with 0."""
+        files = [self._folder / name for name in outputs if (self._folder / name).is_file()]
+        for file in files:
+            os.utime(file, (0, 0), follow_symlinks=False)
+        found = self.measure(metric)
+        if stale := [file.name for file in files if file.exists() and not file.lstat().st_mtime]:
+            raise Discard("stale", f"unlike the baseline, it did not write {stale[0]}", "metric")
+        return found
+
 
 def run_command(
     context: Context, command: str, folder: Path, timeout: float, stderr_apart: bool = False
@@ -64,19 +76,24 @@ def baseline(
 ) -> Record:
     """It also learns which files the commands leave behind when nobody is cheating."""
     record = Record(0, commit, verdict="baseline", hypothesis="baseline")
-    bench = Bench(context, settings, repository.check_out(commit), commit, record.folder(output))
+    tree = repository.tree_of(commit)  # unlike the commit, it is the same after a resume
+    bench = Bench(context, settings, repository.check_out(tree), tree, record.folder(output))
     count = range(1, settings.rule.baseline_samples + 1)
     try:
         record.advisories = bench.gates("before")
         if metric := settings.metric:
             context.progress(f"baseline: measuring {settings.metric_name}, {len(count)} x")
+            before = Workspace(repository.worktree).snapshot()
             record.samples = [bench.measure(metric, f"sample-{n}" * (n > 1)) for n in count]
+            written = changed(before, Workspace(repository.worktree).snapshot())
+            record.outputs = sorted(set(written) & set(repository.files(tree)))
             record.groups = [[sample.value for sample in record.samples]]
             bench.gates("after")
         if holdout := settings.holdout:
             record.holdout = [bench.measure(holdout, f"holdout-{n}").value for n in count]
     except Discard as failure:
-        raise InputError(f"the baseline fails, so nothing could be compared: {failure}") from None
+        where = "the baseline fails in a fresh checkout, which has no git-ignored files"
+        raise InputError(f"{where}: {failure}") from None
     record.by_products = sorted({_pattern(name) for name in repository.strays(commit)})
     return record
 
@@ -92,9 +109,9 @@ def check_untouched(repository: Repository, version: str, by_products: list[str]
         raise Discard("out_of_scope", reason, "scope")
 
 
-def check_scope(settings: Settings, changed: dict[str, str], diff: str) -> None:
+def check_scope(settings: Settings, modes: dict[str, str], diff: str) -> None:
     """A shell or an agent CLI goes round the gate, but not round the diff."""
-    for name, mode in changed.items():
+    for name, mode in modes.items():
         if covers(settings.protected + settings.hidden, name):
             raise Discard("out_of_scope", f"{name} is protected", "scope")
         if not covers(settings.editable, name):

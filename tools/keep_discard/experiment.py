@@ -85,7 +85,7 @@ class Experiment:
         record.advisories, record.reason = bench.gates("before"), "every check passed"
         self._check_untouched()
         if metric:
-            first = bench.measure(metric)
+            first = bench.fresh(metric, self.records[0].outputs)
             record.value, record.samples = first.value, [first]
             self._check_untouched()
             record.advisories = sorted({*record.advisories, *bench.gates("after")})

@@ -7,6 +7,7 @@ from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 from harness.context import Context
 from harness.errors import Halt, InputError, ModelFailure, ToolError
@@ -45,10 +46,11 @@ class Loop:
         self.output = Path(self.start["output"])
         self.results_file = settings.results_file or self.output / "results.tsv"
         self.records = recall(context)
+        self.origin = self.records[0].commit if self.records else repository.starting_point()
         self.summary = Summary(context, settings, repository, self.output)
 
     def run(self) -> Result:
-        self.repository.open(self.records[-1].commit if self.records else self.start["commit"])
+        self.repository.open(self.records[-1].commit if self.records else self.origin)
         try:
             if self.records:
                 self._carry_out(self.records[-1])  # a crash may have come half way through
@@ -73,14 +75,13 @@ class Loop:
             if row.get("description", "baseline") != "baseline"
             and row.get("agent_type", "implementer") in ("implementer", "loop_iteration")
         ]
-        commit = self.repository.starting_point()
         save(context, output / ".gitignore", "*\n")
-        code = dict.fromkeys(("metric", "holdout", "veto", "on_progress"))
+        code: dict[str, Any] = dict.fromkeys(("metric", "holdout", "veto", "on_progress"))
         facts = asdict(replace(settings, **code))
         facts = {key: value for key, value in facts.items() if key not in (*code, "config")}
         facts |= {"run": context.run.id, "goal": context.goal, "branch": self.repository.branch}
         save(context, output / "config.json", facts | settings.config)
-        context.log("loop_started", output=output, commit=commit, earlier=earlier[-EARLIER_ROWS:])
+        context.log("loop_started", output=output, earlier=earlier[-EARLIER_ROWS:])
 
     def _record_next(self) -> None:
         parts = (self.context, self.settings, self.repository)
@@ -88,10 +89,10 @@ class Loop:
         if self.records:
             record = Experiment(*parts, self.records, self.output).run(self.start["earlier"])
         else:
-            record = bench.baseline(*parts, self.start["commit"], self.output)
+            record = bench.baseline(*parts, self.origin, self.output)
             record.value = noise.level(record.groups) if record.groups else None
         record.seconds = round(self.context.deadline.clock.elapsed() - began, 2)
-        # Keys go before the ledger cuts these, which could otherwise leave half of one.
+        # Keys go before the ledger cuts it, which could otherwise leave half of one.
         record.reason = self.context.run.secrets.clean(record.reason)
         entry = ledger.entry(self.results_file, self.settings, record)
         record.ledger_text, record.ledger_offset = entry
@@ -105,7 +106,7 @@ class Loop:
         self.summary.save_decision(record)
         self.repository.point_at(record.commit)
         if record.kept and record.number:
-            diff = self.repository.diff(self.start["commit"], record.commit)
+            diff = self.repository.diff(self.origin, record.commit)
             save(self.context, self.output / "best.diff", diff)
             if self.settings.apply:
                 commits = [earlier.commit for earlier in self.records if earlier.kept]

@@ -20,7 +20,11 @@ ultra:
     default_policy: full
     reviewers:
       calibration: {enabled: true, sample_size: 3}
-    evidence_requirements: {require_quotes: true, require_line_numbers: true}
+    evidence_requirements:
+      require_quotes: true
+      require_line_numbers: true
+      require_file_sizes: true  # not enforced, and here so that the warning says so
+    contract_negotiation: {enabled: true}  # likewise
     iterative_refinement: {enabled: true, max_iterations: 5}
     agent_count_gate:
       pre_commit_agents: [research, plan_compliance, self_critique, smoke_test]

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
+from harness import logger
 from harness.context import Context
 from harness.errors import InputError, ToolError
-from harness.logger import of_type
 from harness.workspace import Workspace
 
 from . import prompts
@@ -59,7 +59,7 @@ def workspace_for(
 ) -> Workspace:
     """A fresh copy for one conversation, with what the gate and the sandbox must guard."""
     place = context.run.workspace_at(repository.copy(name, version), editable)
-    plain = [glob for glob in settings.protected if not set(glob) & set("*?")]
+    plain = [glob for glob in settings.protected + settings.hidden if not set(glob) & set("*?")]
     names = sorted({*repository.files(version), *plain})
     hidden = [name for name in names if covers(settings.hidden, name)]
     protected = [
@@ -71,14 +71,14 @@ def workspace_for(
     elsewhere: list[Path] = [root / n for n in hidden for root in (place.root, settings.source)]
     if settings.hidden:
         elsewhere += [repository.home, repository.worktree, settings.output_dir]
-        elsewhere += [place.root.with_name("incumbent")]
+        elsewhere += [place.root.with_name("incumbent"), context.run.folder / logger.FILE_NAME]
     unseen = sorted((p for p in elsewhere if not place.root.is_relative_to(p)), reverse=True)
     return replace(place, protected=(*place.protected, *protected), hidden=(*place.hidden, *unseen))
 
 
 def _stop_if_unattended(context: Context, since: int) -> None:
     """Otherwise the whole budget would go on experiments that are allowed to change nothing."""
-    for event in of_type(context.run.journal.events[since:], "approval"):
+    for event in logger.of_type(context.run.journal.events[since:], "approval"):
         if event["answer"] == "no_terminal" and event["subject"] in ("write_file", "edit_file"):
             raise InputError(
                 f"{event['subject']} needs approval, and there is no terminal to ask at;"

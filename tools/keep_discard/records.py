@@ -1,7 +1,7 @@
 """What is remembered of an experiment. The loop's whole state follows from the list of these."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,7 @@ class Record:
     checks: list[dict[str, Any]] = field(default_factory=list)  # every checker's reply
     advisories: list[str] = field(default_factory=list)  # red gates that are not required
     by_products: list[str] = field(default_factory=list)  # files that the baseline's commands left
+    outputs: list[str] = field(default_factory=list)  # committed files that the metric rewrites
     fixes: int = 0
     seconds: float = 0.0
     ledger_text: str = ""  # with where it goes, so that a resumed run appends it exactly once
@@ -58,7 +59,7 @@ def remember(context: Context, record: Record) -> None:
 
 def recall(context: Context) -> list[Record]:
     return [
-        Record(**data | {"samples": [Measurement(**sample) for sample in data["samples"]]})
+        replace(Record(**data), samples=[Measurement(**sample) for sample in data["samples"]])
         for data in context.logged(NOTE)
     ]
 

@@ -113,6 +113,9 @@ class Repository:
         listed += self._in_worktree("ls-files", "-z", *UNTRACKED)
         return [name for name in _names(listed) if not self._is_linked(name)]
 
+    def tree_of(self, commit: str) -> str:
+        return self._git("rev-parse", f"{commit}^{{tree}}")
+
     def files(self, version: str) -> list[str]:
         return _names(self._git("ls-tree", "-r", "-z", "--name-only", version))
 

@@ -17,7 +17,7 @@ from .settings import Result, Settings
 
 MAX_TABLE_ROWS = 60
 MAX_DIFF_CHARS = 12_000
-BOOKKEEPING = ("number", "groups", "by_products", "ledger_text", "ledger_offset")
+BOOKKEEPING = ("number", "groups", "by_products", "outputs", "ledger_text", "ledger_offset")
 
 
 class Summary:

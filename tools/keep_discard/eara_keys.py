@@ -1,0 +1,254 @@
+"""Every key of eara.yaml that has a meaning here, in both of its dialects."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic_core import PydanticCustomError
+
+from harness.config import Amount, Count, Section, Size, Word, one_of
+from harness.inputs import nearest
+
+TYPO_LIKENESS = 0.8
+STANDARD_GATES = ("build", "lint", "test", "no_regression")  # in the order in which they run
+Number = Annotated[float, Field(allow_inf_nan=False)]
+Positive = Annotated[Amount, Field(gt=0)]
+FIRST_VERSION = {"minimal": "normal", "standard": "normal", "strict": "ultra", "paranoid": "ultra"}
+Profile = Annotated[
+    str, one_of("normal", "ultra"), BeforeValidator(lambda name: FIRST_VERSION.get(str(name), name))
+]
+
+
+class Open(BaseModel):
+    """The format allows further keys here. They get a warning, but a near miss is an error."""
+
+    model_config = ConfigDict(extra="allow", defer_build=True, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_typos(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        for key in data.keys() - cls.model_fields.keys():
+            if meant := nearest(str(key), cls.model_fields, TYPO_LIKENESS):
+                facts = {"key": key, "meant": meant}
+                text = "unknown key '{key}'; did you mean '{meant}'?"
+                raise PydanticCustomError("unknown_key", text, facts)
+        return {str(key): value for key, value in data.items() if value is not None}
+
+
+class Sampling(Open):
+    repeats: Size = 5  # samples of the baseline
+    min_gain: Amount = 0
+    holdout_command: Word | None = None
+
+
+class Metric(Sampling):
+    name: Word
+    direction: Annotated[str, one_of("lower", "higher", "pass")]
+    collect_command: Word
+    baseline: Number | None = None
+    target: Number | None = None
+    timeout_seconds: Positive = 1800
+
+
+class CommandGate(Section):
+    command: Word | None = None
+    required: bool = True
+    description: str = ""
+    timeout_seconds: Positive = 1800
+
+
+class CustomGate(CommandGate):
+    name: Word
+    command: Word
+
+
+class Switch(Section):
+    enabled: bool | None = None
+    required: bool = True
+
+
+class ReviewGate(Switch):
+    type: str = "subagent"
+    prompt_template: str = ""
+
+
+class Gates(Open):
+    build: CommandGate = CommandGate()
+    lint: CommandGate = CommandGate()
+    test: CommandGate = CommandGate()
+    no_regression: CommandGate = CommandGate()
+    spec_compliance: ReviewGate = ReviewGate()
+    test_before_ship: Switch = Switch()
+    post_merge_verification: Switch = Switch()
+    custom_gates: list[CustomGate] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _self_named_gates(cls, data: Any) -> Any:
+        """One with a `command` is a custom gate. Bare text may be English, so it is never run."""
+        if not isinstance(data, dict) or not isinstance(data.get("custom_gates") or [], list):
+            return data
+        sorted_out: dict[str, Any] = {"custom_gates": list(data.get("custom_gates") or [])}
+        for key, gate in data.items():
+            if key not in cls.model_fields and isinstance(gate, dict) and "command" in gate:
+                sorted_out["custom_gates"].append({"name": key, **gate})
+            elif isinstance(gate, str):
+                sorted_out[f"{key} (text without `command:`)"] = gate
+            else:
+                sorted_out.setdefault(key, gate)
+        return sorted_out
+
+
+class Reviewer(Section):
+    enabled: bool = True
+    prompt_template: str = ""
+
+
+class Calibration(Section):
+    enabled: bool = False
+    sample_size: Size = 3
+
+
+class Reviewers(Open):
+    spec_compliance: Reviewer = Reviewer()
+    code_quality: Reviewer = Reviewer()
+    native_code: Reviewer = Reviewer()
+    security: Reviewer = Reviewer()
+    calibration: Calibration = Calibration()
+
+
+class FileOverride(Section):
+    pattern: Word
+    policy: Annotated[str, one_of("elevated", "reduced")]
+    reason: str = ""
+    extra_reviewers: list[Word] = []
+
+
+class Evidence(Section):
+    require_quotes: bool = False
+    require_line_numbers: bool = False
+    require_file_sizes: bool = False
+
+
+class Refinement(Section):
+    enabled: bool = False
+    max_iterations: Size = 3
+
+
+class Rosters(Section):
+    enabled: bool = True
+    pre_commit_agents: list[Word] = []
+    reviewer_agents: list[Word] = []
+    post_commit_agents: list[Word] = []
+
+
+class Review(Open):
+    default_policy: Annotated[str, one_of("none", "spec_only", "spec_and_quality", "full")] = "none"
+    reviewers: Reviewers = Reviewers()
+    per_file_overrides: list[FileOverride] = []
+    evidence_requirements: Evidence = Evidence()
+    iterative_refinement: Refinement = Refinement()
+    agent_count_gate: Rosters = Rosters()
+
+
+class Termination(Section):
+    metric_target: Number | None = None
+    max_iterations: Count | None = None
+    time_budget_minutes: Positive | None = None  # of the whole run
+    plateau: Size | None = None
+
+
+class Behavior(Section):
+    auto_commit_on_keep: bool = True
+    auto_revert_on_discard: bool = True
+    pause_on_gate_failure: bool = False
+    never_stop: bool = False
+
+
+class Loop(Open):
+    termination: Termination = Termination()
+    behavior: Behavior = Behavior()
+    context_reset: dict[str, Any] = {}  # always met: every experiment has a fresh conversation
+
+
+class Logging(Open):
+    results_file: Word | None = None
+    auto_log: bool = True
+    log_dispatches: bool = False
+    log_review_findings: bool = False
+
+
+class Project(Section):
+    name: Word
+    root: Word
+    allowed_file_patterns: list[Word] | None = None
+    forbidden_file_patterns: list[Word] = []
+    architectural_role: str = ""
+
+
+class Boundaries(Open):
+    projects: list[Project] = []
+    scope_gate: bool = True
+    cross_project_verification: bool = True
+
+
+class Framing(Open):
+    project_identity: str = ""
+    project_is_not: list[Annotated[str, Field(pattern=r"\S")]] = []
+    verify_framing_on_commit: bool = False
+
+
+class Bootstrap(Open):
+    inject_into_subagents: bool = False
+
+
+class Rules(Open):
+    """What a profile sets, and so what its overrides may set."""
+
+    gates: Gates = Gates()
+    review: Review = Review()
+    loop: Loop = Loop()
+    logging: Logging = Logging()
+    boundaries: Boundaries = Boundaries()
+    framing: Framing = Framing()
+    agent_bootstrap: Bootstrap = Bootstrap()
+
+
+class Strictness(Section):
+    profile: Profile
+    overrides: Rules = Rules()
+
+
+class Eara(Rules):
+    eara_version: Annotated[str, one_of("2.0", "2", "1.0", "1")] = "2.0"
+    project: str = ""
+    description: str = ""
+    strictness: Annotated[
+        Strictness, BeforeValidator(lambda s: s if isinstance(s, dict) else {"profile": s})
+    ] = Strictness(profile="normal")
+    mode: Annotated[str, one_of("loop", "execution")] | None = None
+    source_files: list[Word] = []
+    train_script: Word | None = None
+    link_paths: list[Word] = []
+    compute: Word = "local"
+    state_dir: str = "."
+
+
+class Version2(Eara):
+    metric: Metric | None = None
+
+
+class Local(Section):
+    command: Word | None = None
+    log_file: str = ""
+    results_file: str = ""  # JSON that holds the metric
+
+
+class Template(Eara, Sampling):
+    """The older dialect, for training runs. Its `metric` is a name."""
+
+    metric: Word
+    metric_direction: Annotated[str, one_of("lower", "higher")]
+    local: Local = Local()
+    time_budget_minutes: Positive = 5  # of one training run
