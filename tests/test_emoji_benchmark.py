@@ -70,9 +70,6 @@ def test_each_role_sees_only_its_part(project, server, players):
     identities = ["full", "mini", "big", "little", "m-strong", "m-weak", "openai"]
     assert not [word for body in judges for word in identities if word in text_of(body)]
     assert all("出題的祕密" in text_of(body) for body in judges)
-    opened = [e for e in project.events("conversation") if "solver" in e["conversation"]]
-    folders = {event["workspace"]["root"] for event in opened}
-    assert len(folders) == 4 and not any(str(project.root) in folder for folder in folders)
 
 
 @pytest.mark.parametrize(

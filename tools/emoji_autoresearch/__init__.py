@@ -55,9 +55,11 @@ def execute(context: Context, **flags: Any) -> str:
     from ..keep_discard.settings import Settings, Stop
     from .findings import headline, publish
     from .metric import RULES, Benchmark, veto
+    from .preflight import check_approval
     from .research import Research
 
     research = Research.of(context.run.plan, **flags)
+    check_approval(context, research)
     benchmark, mutator = research.benchmark, research.mutator
     settings = Settings(
         source=research.source,

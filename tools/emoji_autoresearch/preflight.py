@@ -3,6 +3,8 @@
 import os
 import shutil
 
+from harness import approval
+from harness.context import Context
 from harness.errors import InputError
 from harness.plan import Plan
 
@@ -34,6 +36,17 @@ def preflight(plan: Plan, research: Research) -> list[str]:
         lines.append(f"held out: {', '.join(c.id for c in research.held_out.cases) or 'none'}")
         lines.append(f"mutator: {research.mutator.spec}, on {', '.join(research.editable)}")
     return [*lines, f"artifacts: {research.output_dir}", *_calls(plan, research)]
+
+
+def check_approval(context: Context, research: Research) -> None:
+    """An agent CLI needs leave to edit. Better to hear that now than after the baseline."""
+    if context.run.approver.yes or not research.iterations:
+        return
+    if research.mutator.provider in backends.CLIS:
+        asks = f"the mutator {research.mutator.spec} needs approval to edit its copy of the skill"
+        if not approval.has_terminal():
+            raise InputError(f"{asks}, and there is no terminal to ask at; add --yes")
+        context.progress(f"{asks}, and will ask after the baseline; --yes would give it now")
 
 
 def _check_output_dir(research: Research) -> None:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import tempfile
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from harness.schemas import ask_for
 from harness.workspace import write_atomically
 
 from . import progress, prompts, score
-from .backends import Backend
+from .backends import CLIS, Backend
 from .cases import Case
 from .prompts import Reply, Role
 from .score import Answer, Puzzle
@@ -34,6 +33,8 @@ def play(
 
     Raises ModelFailure if a back end that is down leaves nothing to score.
     """
+    if any(backend.provider in CLIS for backend in settings.backends):
+        _fence_off_the_project(context)
     with progress.counting(context, folder.name, settings.calls) as advance:
         slots, earlier = threading.Semaphore(settings.concurrency), _records(context, key)
         game = _Game(context, settings, skill, folder, key, earlier, slots, advance)
@@ -73,6 +74,12 @@ def recall(context: Context, settings: Settings, key: str) -> list[Puzzle]:
 def save(context: Context, file: Path, value: object) -> None:
     text = json.dumps(context.run.secrets.clean(value), ensure_ascii=False, indent=2)
     write_atomically(file, f"{text}\n".encode())
+
+
+def _fence_off_the_project(context: Context) -> None:
+    """A CLI without tools works in an empty folder below this one. It would still load the
+    project's instructions and skills, which it looks for upwards as far as the nearest `.git`."""
+    write_atomically(context.run.folder / "cli/.git/HEAD", b"ref: refs/heads/none\n")
 
 
 def _records(context: Context, key: str) -> dict[str, Record]:
@@ -124,21 +131,16 @@ class _Game:
     def _ask(self, role: Role, backend: Backend, prompt: str, name: str) -> Record:
         context, reply, outcome, error = self.context, None, "ok", None
         context.deadline.check()
-        # Outside the project, because an agent CLI reads instructions in the folders above its own.
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as empty:
-            place = context.run.workspace_at(Path(empty), editable=())
-            talk = context.conversation(
-                name, system=role.system, model=backend.model, workspace=place
-            )
-            try:
-                whole = ask_for(talk, prompt, role.schema, self.settings.timeout, role.check)
-                reply = {field: whole[field] for field in role.fields}
-            except ValueError as unusable:
-                outcome, error = "unusable", str(unusable)
-            except TimeoutError:
-                outcome, error = "late", f"timed out after {self.settings.timeout:g} s"
-            except ModelFailure as failure:  # also raised for replies that are empty or cut off
-                outcome, error = "unusable" if talk.history.unusable else "failed", str(failure)
+        talk = context.conversation(name, system=role.system, model=backend.model, tools=())
+        try:
+            whole = ask_for(talk, prompt, role.schema, self.settings.timeout, role.check)
+            reply = {field: whole[field] for field in role.fields}
+        except ValueError as unusable:
+            outcome, error = "unusable", str(unusable)
+        except TimeoutError:
+            outcome, error = "late", f"timed out after {self.settings.timeout:g} s"
+        except ModelFailure as failure:  # also raised for replies that are empty or cut off
+            outcome, error = "unusable" if talk.history.unusable else "failed", str(failure)
         facts = {"backend": backend.spec, "outcome": outcome, "reply": reply, "error": error}
         said = [one["content"] for one in talk.history.messages if one["role"] == "assistant"]
         return facts | {"raw": said}
