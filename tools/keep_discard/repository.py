@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 
 from harness.context import Context
@@ -13,7 +14,8 @@ from .settings import Settings
 
 MAX_OUTPUT_CHARS = 50_000_000
 # A hook could refuse or alter a commit, or run code that a model has written.
-OPTIONS = (f"core.hooksPath={os.devnull}", "core.fsmonitor=false", "core.quotePath=false")
+NO_HOOKS = (f"core.hooksPath={os.devnull}", "core.fsmonitor=false")
+OPTIONS = (*NO_HOOKS, "core.quotePath=false", "core.splitIndex=false", "maintenance.auto=false")
 IDENTITY = {
     f"GIT_{who}_{what}": value
     for who in ("AUTHOR", "COMMITTER")
@@ -29,6 +31,8 @@ class Repository:
         self._context, self._settings = context, settings
         self._scratch = context.run.folder / "scratch"
         self._folders = self._scratch / "folders"
+        self._in_master = ""
+        self._about = lru_cache(maxsize=8)(self._git)  # what is asked about a version never changes
         self.branch = f"experiments/{context.run.id}"
         self.worktree = self._folders / context.run.id  # git names its record after the folder
         self.is_private = not (settings.source / ".git").exists()
@@ -94,16 +98,17 @@ class Repository:
 
     def copy(self, name: str, version: str, for_model: bool = True) -> Path:
         """With a repository of its own, so that no git command in it reaches the user's."""
-        folder = self._folders / name
+        folder, master = self._folders / name, self._folders / "master"
         _remove(folder)
-        folder.mkdir()
-        self._read(version)
-        self._git("checkout-index", "--all", folder=folder)
-        for file in self.files(version) if for_model else ():
-            if covers(self._settings.hidden, file) or is_env_file(Path(file).name):
-                _remove(folder / file)
-        for words in ("init --template=", "add --all", "commit --no-gpg-sign --allow-empty -m ."):
-            self._git(*words.split(), folder=folder, git_dir=folder / ".git")
+        if not for_model:
+            self._fill(folder, version, leave_out=[])
+        else:
+            if self._in_master != version:  # up to ten conversations get the same files
+                unseen = self._settings.hidden
+                left_out = [n for n in self.files(version) if covers(unseen, n) or _is_env(n)]
+                self._fill(master, version, left_out)
+                self._in_master = version
+            shutil.copytree(master, folder, symlinks=True)
         self._link_data(folder)
         return folder
 
@@ -117,11 +122,11 @@ class Repository:
         return self._git("rev-parse", f"{commit}^{{tree}}")
 
     def files(self, version: str) -> list[str]:
-        return _names(self._git("ls-tree", "-r", "-z", "--name-only", version))
+        return _names(self._about("ls-tree", "-r", "-z", "--name-only", version))
 
     def changed(self, old: str, new: str) -> dict[str, str]:
         """The new mode of each file that differs."""
-        fields = _names(self._git("diff-tree", "-r", "-z", old, new))
+        fields = _names(self._about("diff-tree", "-r", "-z", old, new))
         return {name: raw.split()[1] for raw, name in zip(fields[::2], fields[1::2], strict=True)}
 
     def diff(self, old: str, new: str) -> str:
@@ -137,6 +142,16 @@ class Repository:
     def point_at(self, commit: str) -> None:
         self._git("update-ref", f"refs/heads/{self.branch}", commit)
 
+    def _fill(self, folder: Path, version: str, leave_out: list[str]) -> None:
+        _remove(folder)
+        folder.mkdir()
+        self._read(version)
+        self._git("checkout-index", "--all", folder=folder)
+        for name in leave_out:
+            _remove(folder / name)
+        for words in ("init --template=", "add --all", "commit --no-gpg-sign --allow-empty -m ."):
+            self._git(*words.split(), folder=folder, git_dir=folder / ".git")
+
     def _snapshot(self, folder: Path, base: str | None, skip: Callable[[str], bool]) -> str:
         self._read(base)
         found = _names(self._git("ls-files", "-z", "--cached", *UNTRACKED, folder=folder))
@@ -145,7 +160,7 @@ class Repository:
         names = "".join(
             f"{name}\0"
             for name in found
-            if not (skip(name) or is_env_file(Path(name).name) or self._is_linked(name))
+            if not (skip(name) or _is_env(name) or self._is_linked(name))
         )
         flags = ("--add", "--remove", "--replace", "-z", "--stdin")
         self._git("update-index", *flags, folder=folder, stdin=names)
@@ -199,6 +214,10 @@ class Repository:
 def covers(globs: tuple[str, ...], name: str) -> bool:
     """A plain name covers itself, even if it holds a character that a glob gives a meaning."""
     return name in globs or matches(name, globs)
+
+
+def _is_env(name: str) -> bool:
+    return is_env_file(Path(name).name)
 
 
 def _names(listing: str) -> list[str]:
