@@ -19,7 +19,7 @@ from harness.commands import init
 LEFTOVERS = (
     *(".env", "tasks/.env", "logs/run/journal.jsonl", "reports/run.md", "workspace/hello.md"),
     *("workspace/private/letter.md", "workspace/fix_tests/__pycache__/bills.cpython-311.pyc"),
-    *("workspace/fix_tests/.pytest_cache/README.md", "workspace/optimize/results.tsv"),
+    *("workspace/fix_tests/.pytest_cache/.gitignore", "workspace/optimize/results.tsv"),
     *("workspace/optimize/.autoresearch-runs/1/config.json", "tasks/auto-state.json"),
     "memory.md",
 )
@@ -99,9 +99,11 @@ def test_a_file_in_a_folders_place_is_a_clear_error(project, file):
 def test_init_copies_new_samples_and_no_leftovers(project, tmp_path, monkeypatch):
     checkout = used_checkout(tmp_path / "checkout")
     (checkout / "workspace/notes/new.md").write_text("a new sample")
+    (checkout / "workspace/notes/.gitignore").write_text("drafts/")
     monkeypatch.setattr(init, "BUNDLED", checkout)
     assert project.cli("init", "mine").code == 0
     assert project.read("mine/workspace/notes/new.md") == "a new sample"
+    assert project.read("mine/workspace/notes/.gitignore") == "drafts/"
     assert leftovers_in(checkout) and not leftovers_in(project.root / "mine")
 
 
@@ -130,7 +132,11 @@ class Installed:
             (target,) = source.glob("dist/*.whl")
         else:
             git = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com"]
-            for words in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Test"]):
+            for words in (
+                ["init"],
+                ["add", "--force", "."],
+                ["commit", "--no-gpg-sign", "-m", "Test"],
+            ):
                 output_of(*git, *words, cwd=source)
             target = f"git+{source.as_uri()}"
         output_of(*pip, "install", "--no-index", "--ignore-installed", *alone, target, cwd=place)

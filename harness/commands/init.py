@@ -67,9 +67,13 @@ def starter_files() -> dict[str, bytes]:
     for folder in FOLDERS:
         for file in sorted((BUNDLED / folder).rglob("*")):
             parts = file.relative_to(BUNDLED / folder).parts
-            if file.is_file() and not any(fnmatch(p, glob) for p in parts for glob in LEFTOVERS):
+            if file.is_file() and not any(map(_is_leftover, parts)):
                 files[file.relative_to(BUNDLED).as_posix()] = file.read_bytes()
     return files
+
+
+def _is_leftover(name: str) -> bool:
+    return name != ".gitignore" and any(fnmatch(name, glob) for glob in LEFTOVERS)
 
 
 def _create(path: Path, content: bytes) -> bool:
