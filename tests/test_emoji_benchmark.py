@@ -48,7 +48,7 @@ def test_a_sample_from_prompts_to_report(project, server, players):
     report = project.report()
     assert "|  | big (full) | little (mini) |" in report and "| Total /10 | 8 | 4 |" in report
     assert "### 大阪旅遊 (osaka, sentinel) 🐙" in report and "only a smoke test" in report
-    assert "10/10 calls" in ran.err
+    assert "- judge: openai:full:marker:m-judge" in report and "10/10 calls" in ran.err
     assert project.cli("replay").code == 0
 
 
@@ -174,6 +174,16 @@ def test_a_model_may_call_it_and_learns_no_target(project, server, players, yes,
     assert len(asked(server, "generator")) == (4 if yes else 0)
     shown = json.dumps([server.requests[0]["tools"], server.results()], ensure_ascii=False)
     assert not cases.held_out_name_in(shown) and ("total_gap" in shown) == bool(yes)
+
+
+def test_a_call_repeated_after_a_resume_takes_up_its_replies(project, server, players):
+    project.task(allowed_tools=["emoji_benchmark"])
+    own = iter([*(call("emoji_benchmark", cases="osaka", **BACKENDS) for _ in range(2)), "Done."])
+    project.configure(budget={"max_llm_calls": 4})
+    ran = project.run(lambda body: next(own) if body["model"] == "scripted" else players(body))
+    project.configure(budget={"max_llm_calls": 50})
+    assert (ran.code, project.cli("resume", "--yes").code) == (3, 0)
+    assert project.statuses() == ["unknown", "ok"] and len(server.requests) == 3 + 5
 
 
 def test_the_skill_in_the_workspace_comes_first(project, server, players):

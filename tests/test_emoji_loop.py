@@ -3,9 +3,11 @@
 import itertools
 import json
 import re
+import shlex
 import sys
 
 import pytest
+from conftest import ROOT
 from emoji_players import SCORES, TASK, Players, asked, copy_task, flags, role_of, text_of
 from scripted import call, error
 
@@ -266,3 +268,10 @@ def test_a_missing_skill_is_bad_input(night):
     (night.skill / "SKILL.md").unlink()
     ran = night.run()
     assert ran.code == 2 and "SKILL.md" in ran.err
+
+
+def test_the_commands_in_the_manual_are_accepted(night, project):
+    manual = (ROOT / "docs/emoji.md").read_text(encoding="utf-8").replace("\\\n", "")
+    commands = re.findall(r"^python agent.py (run .*)", manual, re.MULTILINE)
+    codes = [project.cli(*shlex.split(line, comments=True), "--dry-run").code for line in commands]
+    assert codes == [0] * 5

@@ -78,3 +78,12 @@ def test_the_embedded_model_is_scored_only_if_its_case_is_valid(project):
     assert invalid or design["outcome"] == "ok"
     assert ("every case is invalid" in ran.out) == ("**Invalid:**" in project.report()) == invalid
     assert ("| Total gap |" in project.report()) != invalid
+
+
+def test_embedded_solvers_take_turns(project):
+    copy_task(project)
+    project.configure(model={"max_tokens": 8})
+    words = flags(solver_backend=["local:full:a", "local:mini:b"], cases="osaka")
+    assert project.run(Players(), file=TASK, flags=[*words, "--baseline-only"]).code == 0
+    solved = [artifact(project, f"baseline/osaka/solver-{label}.json") for label in "ab"]
+    assert [record["outcome"] for record in solved] == ["unusable"] * 2

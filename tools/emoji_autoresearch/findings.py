@@ -14,6 +14,7 @@ def publish(context: Context, research: Research, result: Result) -> None:
     """After the baseline and after each experiment, so that a stopped run has its report."""
     best = _whole_samples(context, research, result.best)
     context.report("Reasoning gap", _figures(context, research, result.best))
+    context.report("Cases and back ends", report.players(research.benchmark))
     context.report("Puzzles", report.puzzles(best))
     if any(record.kept for record in result.records):
         context.report(

@@ -51,7 +51,9 @@ def execute(context: Context, samples: int, **arguments: Any) -> str:
     played = [play(context, settings, text, place, str(place)) for place in places]
     summary = score.summarize(played)
     save(context, folder / "summary.json", summary)
-    context.report(f"Emoji benchmark {number}", report.figures(summary))
+    context.report(
+        f"Emoji benchmark {number}", f"{report.figures(summary)}\n\n{report.players(settings)}"
+    )
     context.report(f"Puzzles of benchmark {number}", report.puzzles(played))
     context.log(FINISHED)
     return json.dumps({"result": report.headline(summary), **summary, "artifacts": str(folder)})

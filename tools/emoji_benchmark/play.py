@@ -4,7 +4,8 @@ import hashlib
 import json
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -99,6 +100,8 @@ class _Game:
     earlier: dict[str, Record]
     slots: threading.Semaphore
     advance: Callable[[int], None]
+    # The embedded model takes one call at a time. Waiting here is not counted in the timeout.
+    embedded: threading.Lock = field(default_factory=threading.Lock)
 
     def design(self, case: Case) -> None:
         generator, solvers = self.settings.generator, self.settings.solvers
@@ -120,7 +123,7 @@ class _Game:
         asked = hashlib.sha256(ascii([backend.spec, prompt]).encode()).hexdigest()[:16]
         record = self.earlier.get(name, {})
         if record.get("prompt_hash") != asked or record["outcome"] not in FINISHED:
-            with self.slots:
+            with self.embedded if backend.provider == "local" else nullcontext(), self.slots:
                 record = self._ask(role, backend, prompt, name) | {"prompt_hash": asked}
                 self.context.log(NOTE, key=self.key, name=name, record=record)
         save(self.context, self.folder / f"{name}.json", record)
@@ -134,7 +137,7 @@ class _Game:
         talk = context.conversation(name, system=role.system, model=backend.model, tools=())
         try:
             whole = ask_for(talk, prompt, role.schema, self.settings.timeout, role.check)
-            reply = {field: whole[field] for field in role.fields}
+            reply = {key: whole[key] for key in role.fields}
         except ValueError as unusable:
             outcome, error = "unusable", str(unusable)
         except TimeoutError:

@@ -6,6 +6,7 @@ from harness.text import inline, table
 
 from .prompts import TOP_SCORES
 from .score import Answer, Puzzle, Sample, Summary
+from .settings import Settings
 
 TARGETS = (
     ("Total gap", "total_gap", "≥", 1.5),
@@ -48,6 +49,11 @@ def figures(summary: Summary) -> str:
             " tier, and it decides whether a target is met."
         )
     return "\n\n".join(parts + [SMOKE_TEST] * summary["smoke_test"])
+
+
+def players(settings: Settings) -> str:
+    """The report's first line names the run's model, which may have played no part."""
+    return "\n".join(f"- {inline(line)}" for line in settings.describe())
 
 
 def _against(summary: Summary, title: str, name: str, sign: str, target: float) -> list[str]:
