@@ -24,11 +24,18 @@ class Usage:
     unpriced: int = 0  # replies whose cost is unknown, which is not zero
     # Requests whose true usage nobody told us. They count at their worst case.
     reserved: dict[int, Event] = field(default_factory=dict)
+    _not_begun: set[str] = field(default_factory=set)  # a resumed run counts these calls again
 
     def apply(self, event: Event) -> None:
         match event["type"]:
             case "tool_call":
                 self.tool_calls += 1
+                self._not_begun.add(event["id"])
+            case "tool_started" | "tool_result":
+                self._not_begun.discard(event["id"])
+            case "run_resumed":
+                self.tool_calls -= len(self._not_begun)
+                self._not_begun.clear()
             case "model_request":
                 self.llm_calls += 1
                 self.reserved[event["request"]] = event

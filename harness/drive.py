@@ -7,8 +7,9 @@ from harness import approval, evaluator, memory
 from harness.errors import InputError, ModelFailure
 from harness.logger import of_type
 from harness.run import SYSTEM_PROMPT, Run
+from harness.runner import carry_out
 
-MAX_SECOND_CHANCES = 3
+STUCK = "the checks decided, since the model never gave an answer"
 MEMORY_PROMPT = "To propose a lasting note for later runs, end it with a line `MEMORY: the note`."
 
 
@@ -28,17 +29,10 @@ def system_prompt(run: Run, offer_memory: bool = True) -> str:
 
 def by_model(run: Run) -> Ending:
     agent = run.conversation("main", system=system_prompt(run))
-    if not agent.history.turns:
-        agent.begin_turn(run.plan.task.prompt())
-    while True:
-        answer = agent.finish_turn()
-        checks = evaluator.evaluate(run, answer)
-        outcome = evaluator.outcome_of(checks, agent.history.stuck)
-        if outcome != "not_done" or agent.history.turns > MAX_SECOND_CHANCES:
-            break
-        agent.begin_turn(evaluator.feedback(checks))
+    outcome = carry_out(agent, run.plan.task.prompt())
+    answer = agent.history.answer or ""
     _offer_memories(run, answer)
-    return Ending(outcome, answer, "the model only repeated itself" if agent.history.stuck else "")
+    return Ending(outcome, answer, STUCK if agent.history.stuck else "")
 
 
 def by_tool(run: Run, name: str) -> Ending:

@@ -1,6 +1,7 @@
 """Read the files that users write. What is wrong is refused, with its place and the right word."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,8 @@ def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     by_lower_case = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(word.lower(), by_lower_case, n=1, cutoff=cutoff)
+    plain = unicodedata.normalize("NFKC", word).lower()  # full-width letters, for one
+    close = difflib.get_close_matches(plain, by_lower_case, n=1, cutoff=cutoff)
     return by_lower_case[close[0]] if close else None
 
 
@@ -43,6 +45,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 def parse_yaml(text: str, where: object) -> dict[str, Any]:
     """A YAML mapping. An empty file is an empty one."""
+    text = text.replace("\xa0", " ")  # web pages hand out no-break spaces
     try:
         _check_shape(yaml.compose(text, yaml.SafeLoader), where)
         data = yaml.safe_load(text)
@@ -84,7 +87,7 @@ def _check_shape(root: yaml.Node | None, where: object) -> None:
 
 def line_of(text: str, keys: Iterable[str | int]) -> int:
     """The line of the deepest of `keys` that a YAML text has."""
-    node, line = yaml.compose(text, yaml.SafeLoader), 0
+    node, line = yaml.compose(text.replace("\xa0", " "), yaml.SafeLoader), 0
     for wanted in keys:
         if isinstance(node, yaml.MappingNode):
             for key, value in node.value:

@@ -182,6 +182,11 @@ def _load_tools(plan: Plan) -> None:
             hint = unlisted if name in found else suggest(name, configured)
             raise InputError(f"{plan.file}:{line}: unknown tool '{name}'; {hint}")
     check_policy_names(plan, {*found, *configured})
+    for prose in task.not_enforced(configured):
+        if named := [name for name in configured if "_" in name and name in prose]:
+            plan.warnings.append(
+                f"not enforced: {prose} (to block {named[0]}, start with its name)"
+            )
 
     wanted = list(configured) if task.allowed is None else [name for _, name in task.allowed]
     for name in dict.fromkeys([*wanted, *([task.driver.text] if task.driver else [])]):

@@ -11,6 +11,13 @@ from harness.text import clip, dollars, fenced, inline, table
 from harness.workspace import write_atomically
 
 MAX_ROWS = 40
+ANSWERS = {
+    "yes": "approved by a person",
+    "always": "approved by a person, for the whole run",
+    "--yes": "approved by --yes",
+    "no": "denied by a person",
+    "no_terminal": "denied, with no terminal to ask at",
+}
 
 
 def result(events: list[Event]) -> dict[str, Any]:
@@ -35,6 +42,7 @@ def render(events: list[Event]) -> str:
     began = datetime.fromtimestamp(events[0]["time"], UTC)
     about = f"{Path(header['file']).name}, {header['model']}, {began:%Y-%m-%d %H:%M} UTC"
     top = [f"# Outcome: {facts['outcome'].replace('_', ' ')}", reason and fenced(reason)]
+    timeline = [f"{e['elapsed']:.1f} s: {line}" for e in events for line in _lines(e)]
     sections = {
         "Done means": _checks(header, facts["checks"]),
         "Answer": facts["answer"] and fenced(facts["answer"]),
@@ -46,12 +54,14 @@ def render(events: list[Event]) -> str:
         "Asked of the model, not enforced": _bullets(header["not_enforced"]),
         "Memory proposed": _bullets([describe(event) for event in of_type(events, "memory")]),
         "Usage": _usage(events, header["config"]["budget"]),
-        "Timeline": _bullets(
-            [f"{e['elapsed']:.1f} s: {describe(e)}" for e in events if describe(e)]
-        ),
+        "Timeline": _bullets(timeline),
     }
     body = [f"## {title}\n\n{text}" for title, text in sections.items() if text]
     return "\n\n".join(filter(None, [*top, f"Run {facts['run']}: {inline(about)}.", *body])) + "\n"
+
+
+def _lines(event: Event) -> list[str]:
+    return describe(event).splitlines()[: None if event["type"] == "checks" else 1]
 
 
 def _checks(header: Event, checks: list[Event]) -> str:
@@ -86,7 +96,7 @@ def _files(events: list[Event]) -> str:
 
 def _permissions(events: list[Event]) -> list[str]:
     return [
-        f"{e['subject']} {e['about']}: answered by {e['answer'].replace('_', ' ')}"
+        f"{e['subject']} {e['about']}: {ANSWERS[e['answer']]}"
         if e["type"] == "approval"
         else describe(e)
         for e in of_type(events, "approval", "tool_result")

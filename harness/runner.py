@@ -10,7 +10,7 @@ import itertools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from harness import recovery
+from harness import evaluator, recovery
 from harness.context import Context
 from harness.deadline import Deadline, side_by_side
 from harness.errors import Halt, InputError, ToolError
@@ -24,11 +24,25 @@ from harness.workspace import Workspace
 if TYPE_CHECKING:
     from harness.run import Run
 
+MAX_SECOND_CHANCES = 3
 WARN_AT_REPEATS = 3
 STOP_AT_REPEATS = 5
 REPEAT_WARNING = (
     "You keep repeating the same calls with the same results. Change course, or answer."
 )
+
+
+def carry_out(agent: Conversation, task: str) -> str:
+    """The model works until it answers, and then the checks decide. Returns the outcome."""
+    if not agent.history.turns:
+        agent.begin_turn(task)
+    while True:
+        answer = agent.finish_turn()
+        checks = evaluator.evaluate(agent.run, answer)
+        outcome = evaluator.outcome_of(checks, agent.history.stuck)
+        if outcome != "not_done" or agent.history.turns > MAX_SECOND_CHANCES:
+            return outcome
+        agent.begin_turn(evaluator.feedback(checks))
 
 
 class Result(NamedTuple):
@@ -56,7 +70,8 @@ class Conversation:
 
     def step(self) -> None:
         if self.history.unanswered:
-            side_by_side(self.execute, [c for c in self.next_calls() if self.admit(c) is None])
+            admitted = [call for call in self.next_calls() if self.admit(call) is None]
+            side_by_side(self.execute, admitted)
         elif (repeats := self.history.repeats()) >= STOP_AT_REPEATS:
             self.log("stuck")
         else:

@@ -52,7 +52,7 @@ class Task:
 
 def parse_task(source: str, where: object) -> Task:
     task = Task()
-    source = textwrap.dedent(source.replace("\xa0", " "))
+    source = textwrap.dedent(source.replace("\xa0", " ").replace("\u200b", ""))
     if front := _FRONT_MATTER.match(source):
         task.settings = parse(FrontMatter, front[0].rstrip().removesuffix("---"), where)
         source = "\n" * front[0].count("\n") + source[front.end() :]

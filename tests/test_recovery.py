@@ -51,6 +51,7 @@ def test_a_journal_cut_anywhere_resumes_and_repeats_no_effect(project, server):
             assert (
                 ran.json["usage"]["llm_calls"] == spent_before + len(server.requests) - asked_before
             )
+            assert ran.json["usage"]["tool_calls"] == 6
             assert journal.read_bytes().startswith(b"".join(lines[:kept]))
         assert project.cli("replay").code == 0, kept
 

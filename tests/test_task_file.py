@@ -148,6 +148,13 @@ def test_a_bad_task_exits_2_and_names_the_cause(project, server, source, message
     assert not server.requests and not (project.root / "logs").exists()
 
 
+def test_prose_that_names_a_tool_is_a_warning(project):
+    project.task(cannot_do=["Never use run_shell", "Be rude"])
+    ran = project.run()
+    assert ran.err.count("warning: not enforced") == 1 and "Never use run_shell" in ran.err
+    assert "not enforced\n\n- Never use run_shell\n- Be rude" in project.report()
+
+
 def test_bom_crlf_and_front_matter(project):
     project.write("strict.yaml", "block: [read_file]\nrules: [{tool: run_shell, action: allow}]")
     project.configure(policy={"block": ["run_shell"]})
