@@ -67,7 +67,7 @@ def test_the_embedded_model_is_scored_only_if_its_case_is_valid(project):
     folder = copy_task(project)
     for name in skill.FILES:
         (folder / name).write_text("用四個 emoji 出題。")
-    project.configure(model={"max_tokens": 60})
+    project.configure(model={"max_tokens": 30})
     roles = dict.fromkeys(("generator_backend", "judge_backend"), "local:full:tiny")
     words = flags(**roles, solver_backend=["local:full:a", "local:mini:b"], cases="osaka")
     ran = project.run(file=TASK, flags=[*words, "--baseline-only"])
@@ -82,7 +82,7 @@ def test_the_embedded_model_is_scored_only_if_its_case_is_valid(project):
 
 def test_embedded_solvers_take_turns(project):
     copy_task(project)
-    project.configure(model={"max_tokens": 8})
+    project.configure(model={"max_tokens": 2})
     words = flags(solver_backend=["local:full:a", "local:mini:b"], cases="osaka")
     assert project.run(Players(), file=TASK, flags=[*words, "--baseline-only"]).code == 0
     solved = [artifact(project, f"baseline/osaka/solver-{label}.json") for label in "ab"]
