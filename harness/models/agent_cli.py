@@ -43,11 +43,6 @@ class Turn:
     folder: Path
     session: str | None  # None starts one
 
-    @property
-    def repositories(self) -> list[Path]:
-        """Each `.git` in the folder. No edit may reach them: they name commands that git runs."""
-        return sorted(self.folder.rglob(".git")) if self.level == "edit" else []
-
 
 @dataclass
 class Outcome:

@@ -80,7 +80,7 @@ class Codex(AgentCli):
         reach = {":minimal": "read", str(itself): "read", str(turn.folder): "read"}
         if turn.level == "edit":
             reach[str(turn.folder)] = "write"
-            reach |= {str(path): "read" for path in turn.repositories}
+            reach |= {str(path): "read" for path in turn.folder.rglob(".git")}
         return reach
 
     def environment(self) -> dict[str, str]:

@@ -9,6 +9,7 @@ from harness.models.agent_cli import AgentCli, Outcome, Turn, failure, json_line
 ALWAYS = (
     *("--output-format=json", "--no-auto-update", "--no-ask-user", "--no-custom-instructions"),
     *("--disable-builtin-mcps", "--disallow-temp-dir"),
+    *("--deny-tool=write(.git)", "--deny-tool=write(**/.git/**)"),
 )
 # Tools are named differently from model to model. An empty list would leave all of them on.
 RIGHTS = {
@@ -33,7 +34,6 @@ class Copilot(AgentCli):
         options["resume"] = turn.session
         arguments = [*ALWAYS, *RIGHTS[turn.level]]
         arguments += [f"--{name}={value}" for name, value in options.items() if value]
-        arguments += [f"--deny-tool=write({path})" for path in turn.repositories]
         env = {"COPILOT_ALLOW_ALL": "false"}
         env |= {"COPILOT_PROVIDER_BASE_URL": config.api_base} if config.api_base else {}
         with tempfile.TemporaryDirectory() as scratch:

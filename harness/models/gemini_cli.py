@@ -17,6 +17,7 @@ WRITING = ["write_file", "replace"]
 ALLOWED = {"no tools": [], "read-only": READING, "edit": [*READING, *WRITING]}
 THINKING_TOKENS = {"minimal": 512, "low": 1_024, "medium": 8_192, "high": 24_576}
 LOGIN_FILES = ("oauth_creds.json", "google_accounts.json", "gemini-credentials.json", ".env")
+NO_LOGIN_CODES = (41, 401 % 256)  # it exits with the HTTP status
 KEPT_SETTINGS = ("general", "privacy", "security", "telemetry")
 AT_SIGNS = "(For transport, a backslash was put before each at sign above. Leave it out.)"
 
@@ -68,6 +69,8 @@ class GeminiCli(AgentCli):
             elif event["type"] == "result":
                 read, total = event["stats"]["input_tokens"], event["stats"]["total_tokens"]
                 outcome.tokens = read, total - read  # the total includes thinking
+        if done.code in NO_LOGIN_CODES:
+            outcome.error = f"unauthorized: {outcome.error}"
         return outcome
 
     def quoted(self, prompt: str) -> str:

@@ -20,6 +20,7 @@ from harness.models.agent_cli import AgentCli, Outcome, Turn, step
 from harness.secrets import Secrets
 
 STATUS_SECONDS = 1
+MAX_ABORTS = 3
 MAX_RETRIES = 3  # left alone, it would retry a failing provider for ever
 
 
@@ -70,9 +71,9 @@ class OpenCode(AgentCli):
             if message["info"].get("parentID") == info["parentID"]:
                 calls = [part for part in message["parts"] if part["type"] == "tool"]
                 outcome.steps += [step(call["tool"], call["state"].get("input")) for call in calls]
-        if error := info.get("error"):
-            data = error.get("data", {})
-            outcome.error = f"{error['name']} {data.get('statusCode', '')}: {data.get('message')}"
+        if failed := info.get("error"):
+            data = failed.get("data", {})
+            outcome.error = f"{failed['name']} {data.get('statusCode', '')}: {data.get('message')}"
         return outcome
 
     def _start(self, turn: Turn) -> None:
@@ -123,7 +124,7 @@ class OpenCode(AgentCli):
                         raise _Failed(f"gave up after {MAX_RETRIES} retries: {status['message']}")
         finally:
             # The server would work on without us. An abort that overtakes the message is lost.
-            for _ in range(MAX_RETRIES):
+            for _ in range(MAX_ABORTS):
                 if not reply.done():
                     with suppress(_Failed):
                         self._ask(turn, "POST", f"{path}/abort")
