@@ -11,7 +11,7 @@ from harness.errors import InputError
 from harness.inputs import MAX_NESTING
 
 _PARSER = MarkdownIt("commonmark", {"maxNesting": 2 * MAX_NESTING}).disable("inline")
-_COMMENT = re.compile(r"(`+).*?\1|(?s:<!--.*?-->)")
+_COMMENT = re.compile(r"(?<!`)(`++).*?\1|(?s:<!--(?:(?!<!--).)*?-->)")
 # Checkboxes, and bullets that CommonMark does not know or that lack their space.
 _MARKER = re.compile(r"^(?:[•◦▪‣·–—]|[-+](?=[^\W\d]|`)|\*(?=[^*\s][^*]*$))?\s*(?:\[[ xX]?\]\s+)?")
 
@@ -54,7 +54,7 @@ def check(text: str, where: object) -> None:
 
 
 def items(text: str, first_line: int = 1, each_line: bool = False) -> Iterator[Item]:
-    """List items, paragraphs and code blocks. With `each_line`, wrapped lines stay apart."""
+    """List items, and each line outside a list. With `each_line`, wrapped items stay apart too."""
     text = _COMMENT.sub(lambda m: m[0] if m[1] else "\n" * m[0].count("\n"), text)
     in_heading = False
     for token in _PARSER.parse(textwrap.dedent(text)):
@@ -62,7 +62,7 @@ def items(text: str, first_line: int = 1, each_line: bool = False) -> Iterator[I
             found: list[Item] = []
             for number, line in enumerate(token.content.split("\n"), first_line + token.map[0]):
                 bare = _MARKER.sub("", line.strip(), count=1)
-                if found and not each_line and bare == line.strip():
+                if found and token.level > 1 and not each_line and bare == line.strip():
                     found[-1] = Item(found[-1].number, f"{found[-1].text} {bare}".strip())
                 elif bare:
                     found.append(Item(number, bare))

@@ -13,7 +13,7 @@ _PROPOSAL = re.compile(r"^[ \t]*(?:[-*] )?\**MEMORY\**:\**[ \t]*(\S.*)$", re.MUL
 
 
 def recall(file: Path, max_entries: int) -> list[str]:
-    """The newest entries, which are the last list items or paragraphs of the file."""
+    """The newest entries, which are the last list items or lines of the file."""
     if not file.exists() or not max_entries:
         return []
     return [item.text for item in items(read_text(file, MAX_FILE_BYTES))][-max_entries:]

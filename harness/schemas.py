@@ -7,12 +7,14 @@ import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from harness.runner import Conversation
 
 ATTEMPTS = 3
+MAX_OPENINGS = 5_000  # each bracket is a place where JSON may start, and costs one parse
 JSON_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 KEYWORDS = {
     *("type", "title", "description", "enum", "const", "format", "pattern", "default", "required"),
@@ -55,7 +57,7 @@ def extract_json(text: str) -> Any:
         with suppress(ValueError, RecursionError):
             return json.loads(candidate)
     values, end = [], 0
-    for opening in re.finditer(r"[{\[]", text):
+    for opening in islice(re.finditer(r"[{\[]", text), MAX_OPENINGS):
         if opening.start() >= end:
             with suppress(ValueError, RecursionError):
                 value, end = json.JSONDecoder().raw_decode(text, opening.start())

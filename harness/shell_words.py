@@ -28,7 +28,7 @@ def commands_in(line: str) -> list[list[str]]:
     else:
         unquoted = re.sub(r"""\\\n|["'\\]""", "", line)
         chain = [
-            re.sub(r"\d*[<>]+ *\S*", " ", p).split() for p in re.split(r"[;&|\n()`]", unquoted)
+            re.sub(r"\d?[<>]+ *\S*", " ", p).split() for p in re.split(r"[;&|\n()`]", unquoted)
         ]
     found = []
     for words in filter(None, chain):

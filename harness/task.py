@@ -20,7 +20,7 @@ MISTAKEN_FOR = {
     **dict.fromkeys(["forbidden", "forbidden tools", "blocked", "blocked tools"], CANNOT),
     **dict.fromkeys(["done", "done when", "done criteria", "definition of done"], DONE),
 }
-_FRONT_MATTER_START = r"\s*---[ \t]*\n(?=(?:\s*#.*\n)*\s*[\w-]+ *:)"
+_FRONT_MATTER_START = r"\s*---[ \t]*\n(?=(?:\s*+#.*\n)*+\s*+[\w-]+ *:)"
 _FRONT_MATTER = re.compile(_FRONT_MATTER_START + r"(?s:.*?)^---[ \t]*$", re.MULTILINE)
 _TOOL_NAME = re.compile(r"""[*_"']*(`?)([^\W\d_][\w-]*?)(?:\(\))?`?[*_"']*(?![\w`-]|[./']\w)""")
 _BETWEEN_NAMES = re.compile(r"\s*(?:[,;/&+、，]\s*(?:and |or )?|(?:and|n?or) )\s*")
@@ -103,7 +103,7 @@ def _section_opened_by(line: Line, where: object) -> tuple[str, str] | None:
         return None
     title, colon, rest = line.text.replace("：", ":").partition(":")
     rest = re.sub(r"^[*_]+(?=\s|$)|\s#+$", "", rest.rstrip()).strip()
-    words = " ".join(re.findall(r"[^\W\d_]+", re.sub(r"\(.*?\)", "", title))).lower()
+    words = " ".join(re.findall(r"[^\W\d_]+", re.sub(r"\([^()]*\)", "", title))).lower()
     # People also mark a section by a bold line, a closing colon, or `#` without its space.
     looks_like_heading = line.heading or title.strip()[:1] in ("#", "*", "_") or colon and not rest
     for name in SECTIONS:

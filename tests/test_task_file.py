@@ -91,6 +91,12 @@ def test_other_headings_are_part_of_the_text():
     assert (task.text, task.criteria) == ("A.\n## Background\n- B.", ["x exists"])
 
 
+def test_lines_without_bullets_are_items():
+    source = "Go.\n# Allowed tools\nread_file\nsummarize\n# Done means\na exists\nb exists"
+    task = parse_task(source, "t.md")
+    assert (names(task.allowed), len(task.criteria)) == (["read_file", "summarize"], 2)
+
+
 def test_absent_and_empty_allowed_tools_differ():
     assert parse_task("Do it.", "t.md").allowed is None
     assert parse_task("Do it.\n# Allowed tools\n", "t.md").allowed == []

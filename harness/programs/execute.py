@@ -18,6 +18,9 @@ def by_program(run: Run) -> Ending:
     file = run.plan.file
     state = State(Path.cwd())
     state.get()  # a corrupt file should stop the run before it spends anything
+    model = run.plan.model
+    if model.config.provider != "local" and not model.problem():
+        run.load(model)  # now, or the first turn would seem slow; but no weights that may go unused
     _install("auto", state=state, Auto=Auto)
     sys.modules["auto.state"] = state  # type: ignore[assignment]
     program = _install("program", __file__=str(file))
