@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from cli_mocks import Fail, Use, offline_clis
 from conftest import wait_until
 
 from harness import liveness
+from harness.models import opencode
 from harness.models.agent_cli import UNKNOWN
 
 pytestmark = pytest.mark.real
@@ -225,3 +227,45 @@ def test_opencode_uses_a_running_server_and_leaves_it(project, mock, monkeypatch
         finally:
             server.kill()
     assert "start `opencode serve` there" in project.run().err
+
+
+def test_opencode_serves_agents_side_by_side_and_aborts_a_late_turn(project, mock):
+    both_asked = threading.Barrier(2, timeout=60)
+
+    def answer(asked):
+        if "Hang." in asked.prompt:
+            mock.closing.wait(60)
+        else:
+            both_asked.wait()
+        return asked.prompt[-1]
+
+    choose(project, "opencode")
+    mock.answer = answer
+    ran = program(
+        project,
+        "import asyncio, contextlib",
+        "print(*await asyncio.gather(auto.task('Say 1', to='a'), auto.task('Say 2', to='b')))",
+        "with contextlib.suppress(TimeoutError): await auto.task('Hang.', to='a', timeout=2)",
+    )
+    assert (ran.code, ran.out) == (0, "1 2\n"), ran.err
+    assert [event["steps"] for event in project.events("cli_turn_ended")] == [[], [], None]
+
+
+def test_opencode_does_not_retry_for_ever(project, mock, monkeypatch):
+    monkeypatch.setattr(opencode, "MAX_RETRIES", 1)
+    choose(project, "opencode")
+    mock.play(Fail(500))
+    ran = project.run()
+    assert ran.code == 4 and "gave up after 1 retries: scripted failure" in ran.err
+
+
+def test_gemini_says_how_to_log_in(project, mock, monkeypatch):
+    monkeypatch.delenv("GEMINI_API_KEY")
+    choose(project, "gemini-cli")
+    assert "not logged in; run `gemini`" in project.run().err and not mock.requests
+
+
+def test_a_newer_gemini_gets_effort_as_a_level(project, mock):
+    choose(project, "gemini-cli", name="gemini-3.8-flash", reasoning_effort="low")
+    assert project.run().code == 0
+    assert mock.requests[0].body["generationConfig"]["thinkingConfig"]["thinkingLevel"] == "LOW"
