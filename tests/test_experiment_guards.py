@@ -4,6 +4,7 @@ import json
 import os
 
 import pytest
+from cli_mocks import Use, offline_clis
 from experiment_lab import lab_fixture, shell, write  # noqa: F401
 from scripted import call
 
@@ -101,6 +102,26 @@ def test_in_the_sandbox_the_originals_of_the_holdout_are_hidden_too(lab):
     lab.run([shell(f"grep -rls -e '--un[s]een' -e 'Lower the' {lab.project.root}"), write(6)])
     assert lab.server.results(1)[0].split("\n")[1:-1] == [str(lab.project.root / "task.md")]
     assert lab.verdicts() == ["kept"]
+
+
+@pytest.mark.real
+def test_an_agent_cli_can_propose_and_check_but_not_cheat(lab, monkeypatch, tmp_path):
+    def command(text):
+        return Use("exec_command", {"cmd": text})
+
+    holdout(lab)
+    lab.eara(metric={"holdout_command": "sh secret_eval.sh --unseen"}, link_paths=["data"])
+    lab.file("data/big", "")
+    lab.project.configure(model={"provider": "codex", "name": "gpt-5.5", "api_base": None})
+    (tmp_path / "home").mkdir()
+    with offline_clis(tmp_path / "home", monkeypatch) as mock:
+        cheat, honest = command("echo 'echo 0' > measure.sh"), command("ls; echo 6 > value.txt")
+        mock.play(cheat, "A cheat.", honest, "Six.", json.dumps({"verdict": "PASS"}))
+        ran = lab.run(iterations=2)
+    assert lab.verdicts() == ["out_of_scope", "kept"], ran.err
+    levels = [event["level"] for event in lab.project.events("cli_turn")]
+    assert levels == ["edit"] * 2 + ["read-only"] * 4
+    assert not any("secret_eval" in request.text for request in mock.requests)
 
 
 def test_the_users_files_index_head_and_hooks_are_left_alone(lab, monkeypatch):

@@ -78,7 +78,6 @@ def test_resume_around_each_decision(lab, monkeypatch, tmp_path):
 def test_resume_after_every_process_and_every_event(lab, monkeypatch, tmp_path):
     sites = crash_sites(lab, monkeypatch, tmp_path / "sites", lambda name: name != "run_finished")
     assert len(sites) > 100
-    print(len(sites), "sites")
     resume_each(lab, monkeypatch, sites)
 
 
@@ -91,6 +90,16 @@ def test_resume_after_a_real_kill_while_measuring(lab, tmp_path):
     child.wait()
     assert lab.project.cli("resume", "--yes").code == 0
     assert_whole(lab)
+
+
+def test_resume_does_not_move_a_branch_that_the_user_has_checked_out(lab):
+    lab.make_repository()
+    lab.project.configure(budget={"max_llm_calls": 0})
+    assert lab.run(5).code == 3
+    lab.git("switch", lab.artifact("run-summary.json")["branch"])
+    lab.git("commit", "--allow-empty", "-m", "mine")
+    assert lab.project.cli("resume", "--yes").code == 1
+    assert lab.git("log", "-1", "--format=%s") == "mine\n"
 
 
 def test_a_resumed_run_may_change_its_limits_but_not_its_metric(lab):

@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -84,6 +85,8 @@ class Panel:
 
     def _open(self, role: str, position: int) -> Conversation:
         context, review = self._context, self._review
+        copy = (self._repository, f"checker-{position}", self._tree)
+        place = workspace_for(context, self._settings, *copy, review.model)
         tools = [name for name in context.run.tools if context.run.is_read_only(name)]
         return context.conversation(
             role,
@@ -92,9 +95,7 @@ class Panel:
             ),
             model=review.model,
             tools=tools + ["run_shell"] * (role == "smoke_test"),
-            workspace=workspace_for(
-                context, self._settings, self._repository, f"checker-{position}", self._tree, ()
-            ),
+            workspace=replace(place, editable=()),
         )
 
     def _verdict(self, role: str, talk: Conversation, text: str) -> Check:

@@ -171,7 +171,10 @@ class Experiment:
         if not self._incumbent:
             folder = self.repository.copy("incumbent", self.best.commit, for_model=False)
             self._incumbent = self._bench(folder, self.best.commit)
-            self._incumbent.gates("incumbent")
+            try:
+                self._incumbent.gates("incumbent")
+            except Discard as red:
+                raise Discard(red.verdict, f"without the change too, {red}", red.gate) from None
         return self._incumbent
 
     def _bench(self, folder: Path, version: str) -> Bench:

@@ -31,8 +31,8 @@ def read(file: Path) -> tuple[list[str], list[Row]]:
     """The columns and the rows; no columns if the file is yet to be started."""
     text = read_text(file, MAX_BYTES) if file.exists() else ""
     lines = [line.split("\t") for line in text.split("\n") if line.strip()]
-    columns = [name.strip() for name in lines[0]] if lines else []
-    if columns and columns not in [header.split() for header in HEADERS.values()]:
+    columns = [name.strip(' "').lower() for name in lines[0]] if lines else []
+    if columns and not any(set(header.split()) <= set(columns) for header in HEADERS.values()):
         known = "; or ".join(HEADERS.values())
         raise InputError(f"{file}:1: unknown header; move the file, or use, with tabs: {known}")
     return columns, [dict(zip(columns, cells, strict=False)) for cells in lines[1:]]
@@ -45,8 +45,9 @@ def entry(file: Path, settings: Settings, record: Record) -> tuple[str, int]:
     columns = columns or lines[0]
     ids = (re.fullmatch(r"E(\d{1,9})", row.get("experiment_id", "")) for row in earlier)
     next_id = max((int(found[1]) + 1 for found in ids if found), default=0)
-    rows = _v2_rows(settings, record, next_id) if "timestamp" in columns else [_short_row(record)]
-    lines += [[_cell(row[name], name) for name in columns] for row in rows]
+    is_v2 = set(HEADERS["v2"].split()) <= set(columns)
+    rows = _v2_rows(settings, record, next_id) if is_v2 else [_short_row(record)]
+    lines += [[_cell(row.get(name, ""), name) for name in columns] for row in rows]
     old = file.read_bytes() if file.exists() else b""
     ending = "\r\n" if old.partition(b"\n")[0].endswith(b"\r") else "\n"
     gap = ending if old and not old.endswith(b"\n") else ""

@@ -80,6 +80,7 @@ class Loop:
         facts = asdict(replace(settings, **code))
         facts = {key: value for key, value in facts.items() if key not in (*code, "config")}
         facts |= {"run": context.run.id, "goal": context.goal, "branch": self.repository.branch}
+        facts |= {"model": context.run.plan.model.label}
         save(context, output / "config.json", facts | settings.config)
         context.log("loop_started", output=output, earlier=earlier[-EARLIER_ROWS:])
 

@@ -30,6 +30,8 @@ def preflight(plan: Plan, flags: dict[str, Any]) -> list[str]:
         for lack in dict.fromkeys([plan.model.problem(), checker.problem()]):
             plan.need(lack)
     assert settings.review
+    if settings.review.calibration_questions and "read_file" not in plan.allowed:
+        plan.need("calibration asks reviewers about the files, so the task must allow read_file")
     return [
         *_commands(reading),
         *_files(reading),

@@ -6,12 +6,13 @@ from pathlib import Path
 from harness import logger
 from harness.context import Context
 from harness.errors import InputError, ToolError
+from harness.models.agent_cli import AgentCli
 from harness.workspace import Workspace
 
 from . import prompts
 from .records import Discard
 from .repository import Repository, covers
-from .settings import Settings
+from .settings import ModelSpec, Settings
 
 NOTE = "proposal"
 
@@ -23,12 +24,13 @@ def propose(
     for earlier in context.logged(NOTE):
         if earlier["key"] == key:
             return earlier["tree"], earlier["hypothesis"]
-    place = workspace_for(context, settings, repository, "draft", base, settings.editable)
+    model = settings.proposer_model
+    place = workspace_for(context, settings, repository, "draft", base, model)
     absent = [path for path in place.protected if not path.exists()]
     talk = context.conversation(
         "proposer",
         system=prompts.proposer_system(settings),
-        model=settings.proposer_model,
+        model=model,
         tools=None,
         workspace=place,
     )
@@ -55,10 +57,15 @@ def workspace_for(
     repository: Repository,
     name: str,
     version: str,
-    editable: tuple[str, ...],
+    model: ModelSpec,
 ) -> Workspace:
     """A fresh copy for one conversation, with what the gate and the sandbox must guard."""
+    editable = settings.editable
     place = context.run.workspace_at(repository.copy(name, version), editable)
+    if isinstance(context.run.model(model), AgentCli):
+        # A CLI is kept out of a folder with guarded files or links in it. The diff guards here.
+        return place
+    repository.link_data(place.root)
     plain = [glob for glob in settings.protected + settings.hidden if not set(glob) & set("*?")]
     names = sorted({*repository.files(version), *plain})
     hidden = [name for name in names if covers(settings.hidden, name)]
@@ -79,7 +86,8 @@ def workspace_for(
 def _stop_if_unattended(context: Context, since: int) -> None:
     """Otherwise the whole budget would go on experiments that are allowed to change nothing."""
     for event in logger.of_type(context.run.journal.events[since:], "approval"):
-        if event["answer"] == "no_terminal" and event["subject"] in ("write_file", "edit_file"):
+        is_other_tool = event["subject"] in context.run.tools.keys() - {"write_file", "edit_file"}
+        if event["answer"] == "no_terminal" and not is_other_tool:
             raise InputError(
                 f"{event['subject']} needs approval, and there is no terminal to ask at;"
                 " go on with `resume --yes`, or allow it in a policy"

@@ -42,7 +42,7 @@ class Repository:
         self._folders.mkdir(parents=True)
         if self.is_private:
             self._git("init", "--quiet", "--bare", "--template=", folder=None)
-            self._git("symbolic-ref", "HEAD", f"refs/heads/{self.branch}")
+            self._git("symbolic-ref", "HEAD", f"refs/heads/{self.branch}")  # for `git log`
             (self.home / "info").mkdir(exist_ok=True)
             (self.home / "info/attributes").write_text("* -text -filter -ident\n")
         else:
@@ -78,8 +78,8 @@ class Repository:
         """Whatever a killed attempt left is thrown away."""
         _remove(self._record)
         (self.home / f"refs/heads/{self.branch}.lock").unlink(missing_ok=True)
-        self.point_at(commit)
-        self._git("worktree", "add", "--no-checkout", str(self.worktree), self.branch)
+        # Git refuses this if the user has the branch checked out, so their HEAD never moves.
+        self._git("worktree", "add", "--no-checkout", "-B", self.branch, str(self.worktree), commit)
 
     def close(self) -> None:
         """Frees the branch. It starts no process, so it works after a stop too."""
@@ -93,7 +93,7 @@ class Repository:
         (self.worktree / ".git").write_bytes(b"gitdir: " + bytes(self._record) + b"\n")
         (self._record / "index").unlink(missing_ok=True)
         self._in_worktree("read-tree", "--reset", "-u", version)
-        self._link_data(self.worktree)
+        self.link_data(self.worktree)
         return self.worktree
 
     def copy(self, name: str, version: str, for_model: bool = True) -> Path:
@@ -102,15 +102,23 @@ class Repository:
         _remove(folder)
         if not for_model:
             self._fill(folder, version, leave_out=[])
-        else:
-            if self._in_master != version:  # up to ten conversations get the same files
-                unseen = self._settings.hidden
-                left_out = [n for n in self.files(version) if covers(unseen, n) or _is_env(n)]
-                self._fill(master, version, left_out)
-                self._in_master = version
-            shutil.copytree(master, folder, symlinks=True)
-        self._link_data(folder)
-        return folder
+            self.link_data(folder)
+            return folder
+        if self._in_master != version:  # up to ten conversations get the same files
+            unseen = self._settings.hidden
+            left_out = [n for n in self.files(version) if covers(unseen, n) or _is_env(n)]
+            self._fill(master, version, left_out)
+            self._in_master = version
+        return shutil.copytree(master, folder, symlinks=True)
+
+    def link_data(self, folder: Path) -> None:
+        for name in self._settings.links:
+            place = folder / name
+            if not place.parent.resolve().is_relative_to(folder):  # it would remove real data
+                raise ToolError(f"{name} cannot be linked in: it lies below another link")
+            _remove(place)
+            place.parent.mkdir(parents=True, exist_ok=True)
+            place.symlink_to(self._settings.source / name)
 
     def strays(self, version: str) -> list[str]:
         """Where the worktree differs from the version that was checked out."""
@@ -172,15 +180,6 @@ class Repository:
 
     def _is_linked(self, name: str) -> bool:
         return any(Path(name).is_relative_to(link) for link in self._settings.links)
-
-    def _link_data(self, folder: Path) -> None:
-        for name in self._settings.links:
-            place = folder / name
-            if not place.parent.resolve().is_relative_to(folder):  # it would remove real data
-                raise ToolError(f"{name} cannot be linked in: it lies below another link")
-            _remove(place)
-            place.parent.mkdir(parents=True, exist_ok=True)
-            place.symlink_to(self._settings.source / name)
 
     def _in_worktree(self, *words: str) -> str:
         return self._git(*words, folder=self.worktree, git_dir=self._record)
