@@ -21,6 +21,7 @@ class Line(NamedTuple):
     text: str
     heading: int = 0  # its level
     literal: bool = False  # in a code fence or a comment
+    after_rule: bool = False  # right below a line `---`
 
 
 class Item(NamedTuple):
@@ -28,13 +29,16 @@ class Item(NamedTuple):
     text: str
 
 
-def lines(text: str) -> list[Line]:
+def lines(text: str, where: object) -> list[Line]:
     """Every line, marked as a heading or as literal. A heading's underline is left blank."""
+    _check(text, where)
     marked = [Line(number, line) for number, line in enumerate(text.split("\n"), 1)]
     for token in _PARSER.parse(text):
         start, end = token.map or (0, 0)
         if token.type == "fence" or (token.type == "html_block" and token.content[:4] == "<!--"):
             marked[start:end] = [line._replace(literal=True) for line in marked[start:end]]
+        elif token.type == "hr" and end < len(marked):
+            marked[end] = marked[end]._replace(after_rule=True)
         elif token.type == "heading_open" and token.level == 0:
             underlined = end - start > 1
             title = end - 1 - underlined
@@ -44,7 +48,7 @@ def lines(text: str) -> list[Line]:
     return marked
 
 
-def check(text: str, where: object) -> None:
+def _check(text: str, where: object) -> None:
     """Refuse the two shapes in which a parser would silently lose the rest of the text."""
     tokens = _PARSER.parse(text + "\n\n# end\n")
     if unclosed := tokens[-1].map:

@@ -20,8 +20,8 @@ MISTAKEN_FOR = {
     **dict.fromkeys(["forbidden", "forbidden tools", "blocked", "blocked tools"], CANNOT),
     **dict.fromkeys(["done", "done when", "done criteria", "definition of done"], DONE),
 }
-_FRONT_MATTER_START = r"\s*---[ \t]*\n(?=(?:\s*+#.*\n)*+\s*+[\w-]+ *:)"
-_FRONT_MATTER = re.compile(_FRONT_MATTER_START + r"(?s:.*?)^---[ \t]*$", re.MULTILINE)
+_FRONT_MATTER = re.compile(r"\s*+---[ \t]*\n(?s:.*?)^---[ \t]*$", re.MULTILINE)
+_SETTING = re.compile(r"(?:model|budget|workspace|policy) *:")
 _TOOL_NAME = re.compile(r"""[*_"']*(`?)([^\W\d_][\w-]*?)(?:\(\))?`?[*_"']*(?![\w`-]|[./']\w)""")
 _BETWEEN_NAMES = re.compile(r"\s*(?:[,;/&+、，]\s*(?:and |or )?|(?:and|n?or) )\s*")
 
@@ -56,11 +56,9 @@ def parse_task(source: str, where: object) -> Task:
     if front := _FRONT_MATTER.match(source):
         task.settings = parse(FrontMatter, front[0].rstrip().removesuffix("---"), where)
         source = "\n" * front[0].count("\n") + source[front.end() :]
-    elif re.match(_FRONT_MATTER_START, source):
+    elif source.lstrip().startswith("---"):
         raise InputError(f"{where}:1: the front matter is never closed by a line `---`")
-    markdown.check(source, where)
-
-    sections = _split(markdown.lines(source), where)
+    sections = _split(markdown.lines(source, where), where)
     text = sections[TASK]
     if not any(markdown.items("\n".join(line.text for line in text if not line.heading))):
         raise InputError(f"{where}: the task is empty; say what to do under a `# Task` heading")
@@ -99,6 +97,8 @@ def _split(lines: list[Line], where: object) -> dict[str, list[Line]]:
 
 def _section_opened_by(line: Line, where: object) -> tuple[str, str] | None:
     """The section's name, and what follows a colon on the same line."""
+    if _SETTING.match(line.text) and line.after_rule:
+        raise InputError(f"{where}:{line.number}: front matter must stand at the very top")
     if line.literal or (not line.heading and re.match(r"\s*([-+*>]|\d+[.)])\s", line.text)):
         return None
     title, colon, rest = line.text.replace("：", ":").partition(":")

@@ -139,6 +139,9 @@ def test_code_never_checks_only_half_of_a_criterion(text):
             "task.md:2: budgit: unknown key 'budgit'; did you mean 'budg",
         ),
         ("---\npolicy: p.yaml\n\n# Task\nGo.", "task.md:1: the front matter is never closed"),
+        ("---\n{budgit: {}}\n---\nGo.", "did you mean 'budget'"),
+        ("---\nbudget = 5\n---\nGo.", "expected lines of the form"),
+        ("# Title\n\n---\nbudget: {}\n---\nGo.", "task.md:4: front matter must stand at the"),
         ("Go.\n# Done means\n- ../x exists", "outside the workspace"),
         ("Go.\n# Driver\n- read_file\n- list_files", "exactly one tool"),
         ("Go.".encode("utf-16"), "is not UTF-8 text"),
@@ -159,6 +162,14 @@ def test_prose_that_names_a_tool_is_a_warning(project):
     ran = project.run()
     assert ran.err.count("warning: not enforced") == 1 and "Never use run_shell" in ran.err
     assert "not enforced\n\n- Never use run_shell\n- Be rude" in project.report()
+
+
+@pytest.mark.parametrize(
+    "front", ['{"budget": {"max_llm_calls": 7}}', "'budget':\n max_llm_calls: 7"]
+)
+def test_front_matter_in_any_yaml_style(front):
+    task = parse_task(f"---\n{front}\n---\nGo.\n\n---\nOn.", "t.md")
+    assert (task.settings.budget.max_llm_calls, task.text) == (7, "Go.\n\n---\nOn.")
 
 
 def test_bom_crlf_and_front_matter(project):
