@@ -2,6 +2,8 @@
 
 import json
 import os
+import threading
+from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -28,6 +30,7 @@ F32_BELOW_BYTES = 2_500_000_000  # full precision is fastest on a CPU, at twice 
 
 class Embedded(Model):
     _own_context = 8_192
+    _one_at_a_time = threading.Lock()  # the runner refuses overlapping calls
 
     @property
     def price(self) -> Price:
@@ -51,14 +54,12 @@ class Embedded(Model):
     def load(self) -> None:
         os.environ.setdefault("RUST_LOG", "off")  # it would log to stdout, where the answer goes
         import mistralrs
-        from huggingface_hub import snapshot_download
 
         name = str(self.config.name)
         try:
             folder = Path(name).expanduser()
             if not folder.is_dir():
-                token = self.secrets.get("HF_TOKEN")
-                folder = Path(snapshot_download(name, allow_patterns=FILES, token=token))
+                folder = _download(name, self.secrets.get("HF_TOKEN"))
             facts = json.loads((folder / "config.json").read_bytes())
             small = sum(f.stat().st_size for f in folder.glob("*.safetensors")) < F32_BELOW_BYTES
             precision = mistralrs.ModelDType.F32 if small else mistralrs.ModelDType.Auto
@@ -73,16 +74,18 @@ class Embedded(Model):
 
         tools = [tool["function"] for tool in request.tools] + [ANSWER_TOOL] * bool(request.tools)
         grammar = {"grammar": _grammar(tools), "grammar_type": "json_schema"} if tools else {}
+        deadline = request.conversation.deadline
         try:
-            response = self._runner.send_chat_completion_request(
-                mistralrs.ChatCompletionRequest(
-                    model="default",
-                    messages=[_as_plain_text(message, tools) for message in request.messages],
-                    max_tokens=request.max_tokens,
-                    temperature=self.config.temperature or 0.0,
-                    **grammar,
-                )
+            asked = mistralrs.ChatCompletionRequest(
+                model="default",
+                messages=[_as_plain_text(message, tools) for message in request.messages],
+                max_tokens=request.max_tokens,
+                temperature=self.config.temperature or 0.0,
+                **grammar,
             )
+            with self._one_at_a_time:
+                deadline.check()
+                response = self._runner.send_chat_completion_request(asked)
         except Exception as error:
             raise ModelError(str(error), status=400) from None
         choice, usage = response.choices[0], response.usage
@@ -90,6 +93,27 @@ class Embedded(Model):
         if tools and choice.finish_reason != "length":
             message = _as_call(choice.message.content or "")
         return Reply(message, choice.finish_reason, usage.prompt_tokens, usage.completion_tokens, 0)
+
+
+def _download(name: str, token: str | None) -> Path:
+    from huggingface_hub import snapshot_download
+    from tqdm import tqdm
+
+    # The hub's own bars show for a cached model too, and stay open over our later lines.
+    with ExitStack() as open_bars:
+
+        class Bar(tqdm):  # type: ignore[type-arg]
+            def __init__(self, *args: Any, **options: Any) -> None:
+                options.pop("name", None)
+                options.update(leave=False, delay=1)
+                super().__init__(*args, **options)
+                open_bars.callback(self.close)
+
+            def display(self, *args: Any, **options: Any) -> None:
+                if self.format_dict["elapsed"] >= 1:
+                    super().display(*args, **options)
+
+        return Path(snapshot_download(name, allow_patterns=FILES, token=token, tqdm_class=Bar))
 
 
 def _grammar(tools: list[dict[str, Any]]) -> str:
