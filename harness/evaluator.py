@@ -90,6 +90,8 @@ def _judge(run: Run, criteria: list[Criterion], answer: str) -> list[Verdict]:
     # A task may allow no tool that reads. Then the diffs are all that the judge can go by.
     shown = "name" if "read_file" in judge.tools else "diff"
     written = dict.fromkeys(event[shown] for event in of_type(run.journal.events, "file_change"))
+    for turn in of_type(run.journal.events, "cli_turn_ended"):
+        written |= dict.fromkeys(turn["changed"])
     parts = {
         "The task": run.plan.task.text,
         "The agent's answer": answer or "(none)",

@@ -21,7 +21,7 @@ from harness.processes import Finished
 from harness.runner import Conversation
 from harness.secrets import Secrets
 from harness.text import one_line
-from harness.workspace import changed
+from harness.workspace import changed, write_atomically
 
 MAX_OUTPUT_CHARS = 50_000_000  # events carry whole files, and a cut line cannot be parsed
 WIND_UP_SECONDS = 3
@@ -103,7 +103,7 @@ class AgentCli(Model):
     def _prepare(self, talk: Conversation, messages: list[Message]) -> tuple[Turn, Event]:
         """Also returns the last reply's facts, if its session goes on."""
         level = level_for(talk, self)
-        folder = talk.run.folder / "cli" / "empty" if level == "no tools" else talk.workspace.root
+        folder = _empty_folder(talk.run.folder) if level == "no tools" else talk.workspace.root
         folder.mkdir(parents=True, exist_ok=True)
         reply, unfinished = _since_last_reply(talk)
         earlier = reply.get("cli", {})
@@ -181,6 +181,14 @@ class AgentCli(Model):
             stderr_apart=True,
             max_chars=MAX_OUTPUT_CHARS,
         )
+
+
+def _empty_folder(run_folder: Path) -> Path:
+    """A CLI looks for instructions and skills upwards as far as a `.git`, so we put one there."""
+    fence = run_folder / "cli" / ".git" / "HEAD"
+    if not fence.exists():
+        write_atomically(fence, b"ref: refs/heads/none\n")
+    return run_folder / "cli" / "empty"
 
 
 def _since_last_reply(talk: Conversation) -> tuple[Event, list[Event]]:

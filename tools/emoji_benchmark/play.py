@@ -16,7 +16,7 @@ from harness.schemas import ask_for
 from harness.workspace import write_atomically
 
 from . import progress, prompts, score
-from .backends import CLIS, Backend
+from .backends import Backend
 from .cases import Case
 from .prompts import Reply, Role
 from .score import Answer, Puzzle
@@ -34,8 +34,6 @@ def play(
 
     Raises ModelFailure if a back end that is down leaves nothing to score.
     """
-    if any(backend.provider in CLIS for backend in settings.backends):
-        _fence_off_the_project(context)
     with progress.counting(context, folder.name, settings.calls) as advance:
         slots, earlier = threading.Semaphore(settings.concurrency), _records(context, key)
         game = _Game(context, settings, skill, folder, key, earlier, slots, advance)
@@ -75,12 +73,6 @@ def recall(context: Context, settings: Settings, key: str) -> list[Puzzle]:
 def save(context: Context, file: Path, value: object) -> None:
     text = json.dumps(context.run.secrets.clean(value), ensure_ascii=False, indent=2)
     write_atomically(file, f"{text}\n".encode())
-
-
-def _fence_off_the_project(context: Context) -> None:
-    """A CLI without tools works in an empty folder below this one. It would still load the
-    project's instructions and skills, which it looks for upwards as far as the nearest `.git`."""
-    write_atomically(context.run.folder / "cli/.git/HEAD", b"ref: refs/heads/none\n")
 
 
 def _records(context: Context, key: str) -> dict[str, Record]:
