@@ -187,7 +187,7 @@ class McpServer(Section):
     command: Word
     args: list[str] = []
     env: dict[str, str] = {}
-    timeout_seconds: Amount = 60  # to start, and for each call
+    timeout_seconds: Amount = 60  # for each call; the start gets at least 60
 
 
 class Config(Section):

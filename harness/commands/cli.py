@@ -87,6 +87,9 @@ def dispatch(argv: list[str]) -> int:
     try:
         module = importlib.import_module(f"{__package__}.{COMMANDS[args.command][0]}")
         return getattr(module, args.command)(args)
+    except BrokenPipeError:  # as in `log | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + 13
     except (InputError, OSError) as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         if getattr(args, "json", False):

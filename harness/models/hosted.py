@@ -31,6 +31,7 @@ def _litellm() -> Any:
     # No price list from the web in mid-run, and no `.env` loaded behind our back.
     os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")
     os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
+    os.environ.setdefault("MAX_BASE64_LENGTH_FOR_LOGGING", "0")  # spares a scan of each request
     os.environ["LITELLM_MODE"] = "PRODUCTION"
     warnings.filterwarnings("ignore", category=UserWarning, module="pydantic")  # on its types
     gc.disable()  # the import makes a million objects that will never be garbage
