@@ -62,6 +62,14 @@ def test_only_a_finite_number_can_win_and_a_failure_leaks_nothing(lab):
     assert lab.artifact("run-summary.json")["best"] == 7
 
 
+def test_an_early_value_in_long_output_cannot_win(lab):
+    lab.file("measure.sh", "echo cost: 0; sh value.txt")
+    lab.file("value.txt", "echo cost: 10")
+    chatter = "yes chatter | head -5000"
+    lab.run(f"{chatter}; echo cost: 20; {chatter}", f"{chatter}; echo cost: 9")
+    assert lab.verdicts() == ["not_a_number", "kept"]
+
+
 def test_an_old_result_file_cannot_win(lab):
     lab.file("result.txt", "0.001\n")
     lab.file("measure.sh", "grep -q broken value.txt || cp value.txt result.txt; cat result.txt")

@@ -14,6 +14,7 @@ from .bench import run_command
 from .records import save
 from .settings import MeasureError, Measurement, Sample
 
+CUT_MARK = " characters cut ...]"
 NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)"
 
 
@@ -36,7 +37,9 @@ class MetricCommand:
             raise MeasureError(f"the metric command timed out after {self.timeout:g} s", "timeout")
         if done.code:
             raise MeasureError(f"the metric command: {done.ending}: {clip(both, 1200)}")
-        text = f"{_text(log)}\n{both}" if self.is_training else done.output
+        # A value from before a cut may have been followed by a later one that was dropped.
+        output, errors = (part.rpartition(CUT_MARK)[2] for part in (done.output, done.errors))
+        text = f"{_text(log)}\n{output}\n{errors}" if self.is_training else output
         value = _in_json(_text(results), self.name) or _labelled(text, self.name)
         lines = text.strip().splitlines()
         if not self.is_training and lines and re.fullmatch(NUMBER, lines[-1].strip(), re.I):
