@@ -26,6 +26,7 @@ class Workspace:
     protected: tuple[Path, ...] = ()  # no tool writes to these
     hidden: tuple[Path, ...] = ()  # no tool reads or writes these
     editable: tuple[str, ...] | None = None  # if set, tools write only what these globs match
+    forbidden: tuple[str, ...] = ()  # globs, protected whether or not such a file exists yet
 
     def resolve(self, path: str | Path, write: bool = False) -> Path:
         """The real file that `path` names, links followed. Raises ToolError if it is off limits."""
@@ -47,7 +48,9 @@ class Workspace:
         return real
 
     def protects(self, real: Path) -> bool:
-        return ".git" in self.name(real).lower().split("/") or _inside(real, self.protected)
+        name = self.name(real)
+        in_git = ".git" in name.lower().split("/")
+        return in_git or _inside(real, self.protected) or matches(name, self.forbidden)
 
     def unprefixed(self, path: str) -> PurePath:
         """`workspace/x` means `x`, unless some other root really holds a folder of that name."""

@@ -14,10 +14,10 @@ WIDE = {"projects": [EVERYTHING["projects"][0] | {"allowed_file_patterns": ["**"
 
 def test_the_gate_refuses_what_is_not_editable_or_is_protected(lab):
     lab.eara(boundaries=WIDE, gates={"test": {"command": "ls tests"}})
-    names = ["eara.yaml", "results.tsv", "measure.sh", "a.lock", "tests/t.sh"]
+    names = ["eara.yaml", "results.tsv", "measure.sh", "a.lock", "new.lock", "tests/t.sh"]
     lab.file("a.lock", ""), lab.file("tests/t.sh", "")
     lab.run([*(write("echo 0", name) for name in names), write(5), write("x", "new.txt")])
-    assert lab.project.statuses()[:7] == ["refused"] * 5 + ["ok"] * 2
+    assert lab.project.statuses()[:8] == ["refused"] * 6 + ["ok"] * 2
     assert lab.artifact("iteration-001/mutation.json")["files"] == ["new.txt", "value.txt"]
     assert lab.verdicts() == ["kept"]
 

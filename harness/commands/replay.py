@@ -162,4 +162,5 @@ class _Replayer:
 def _workspace(facts: dict[str, Any]) -> Workspace:
     protected, hidden = (tuple(map(Path, facts[key])) for key in ("protected", "hidden"))
     editable = None if facts["editable"] is None else tuple(facts["editable"])
-    return Workspace(Path(facts["root"]), protected, hidden, editable)
+    forbidden = tuple(facts.get("forbidden", ()))
+    return Workspace(Path(facts["root"]), protected, hidden, editable, forbidden)

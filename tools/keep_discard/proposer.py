@@ -66,6 +66,7 @@ def workspace_for(
         # A CLI is kept out of a folder with guarded files or links in it. The diff guards here.
         return place
     repository.link_data(place.root)
+    place = replace(place, forbidden=settings.protected)
     plain = [glob for glob in settings.protected + settings.hidden if not set(glob) & set("*?")]
     names = sorted({*repository.files(version), *plain})
     hidden = [name for name in names if covers(settings.hidden, name)]
