@@ -141,9 +141,13 @@ def _end(processes: "list[subprocess.Popen[bytes]]", job: str) -> None:
             subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
         return
     for how in (signal.SIGTERM, signal.SIGKILL):
+        found = False
         for pid in [*(-process.pid for process in processes), *_marked(job)]:  # minus: its group
             with suppress(OSError):
                 os.kill(pid, how)
+                found = True
+        if not found:
+            return
         give_up_at = time.monotonic() + GRACE_SECONDS
         for process in processes:
             with suppress(subprocess.TimeoutExpired):
