@@ -9,14 +9,17 @@ import pytest
 from conftest import KEY, ROOT, Project
 from scripted import call
 
+from harness.sandbox import PRIVATE
+
 pytestmark = pytest.mark.real
 
 
 @pytest.fixture
 def project(server, capsys, monkeypatch):
-    """Not under the temp folder, which the sandbox hides altogether."""
-    (ROOT / "logs").mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=ROOT / "logs") as folder:
+    """Not under a temp folder, which the sandbox replaces. The checkout itself may lie in one."""
+    places = (ROOT, Path.home().resolve())
+    lasting = next(place for place in places if not any(map(place.is_relative_to, PRIVATE)))
+    with tempfile.TemporaryDirectory(dir=lasting, prefix=".sandbox-test-") as folder:
         made = Project(Path(folder) / "project", server, capsys)
         made.configure(policy={"sandbox": "required"})
         monkeypatch.chdir(made.root)
