@@ -30,6 +30,11 @@ def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
     return text
 
 
+def plain_spaces(text: str) -> str:
+    """Web pages hand out no-break spaces, which neither YAML nor Markdown takes for spaces."""
+    return text.replace("\xa0", " ")
+
+
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     by_lower_case = {name.lower(): name for name in known}
     plain = unicodedata.normalize("NFKC", word).lower()  # full-width letters, for one
@@ -45,7 +50,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 def parse_yaml(text: str, where: object) -> dict[str, Any]:
     """A YAML mapping. An empty file is an empty one."""
-    text = text.replace("\xa0", " ")  # web pages hand out no-break spaces
+    text = plain_spaces(text)
     try:
         _check_shape(yaml.compose(text, yaml.SafeLoader), where)
         data = yaml.safe_load(text)
@@ -87,7 +92,7 @@ def _check_shape(root: yaml.Node | None, where: object) -> None:
 
 def line_of(text: str, keys: Iterable[str | int]) -> int:
     """The line of the deepest of `keys` that a YAML text has."""
-    node, line = yaml.compose(text.replace("\xa0", " "), yaml.SafeLoader), 0
+    node, line = yaml.compose(plain_spaces(text), yaml.SafeLoader), 0
     for wanted in keys:
         if isinstance(node, yaml.MappingNode):
             for key, value in node.value:

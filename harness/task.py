@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from harness import markdown
 from harness.config import FrontMatter, parse
 from harness.errors import InputError
-from harness.inputs import nearest
+from harness.inputs import nearest, plain_spaces
 from harness.markdown import Item, Line
 
 SECTIONS = ("Task", "Allowed tools", "Cannot do", "Done means", "Driver")
@@ -52,7 +52,7 @@ class Task:
 
 def parse_task(source: str, where: object) -> Task:
     task = Task()
-    source = textwrap.dedent(source.replace("\xa0", " ").replace("\u200b", ""))
+    source = textwrap.dedent(plain_spaces(source).replace("\u200b", ""))
     if front := _FRONT_MATTER.match(source):
         task.settings = parse(FrontMatter, front[0].rstrip().removesuffix("---"), where)
         source = "\n" * front[0].count("\n") + source[front.end() :]

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 # An underscore inside a word is not emphasis, so tool names stay readable.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])|^[-+]|(?<=^\d)[.)](?= )")
+CUT_MARK = " characters cut ...]"
 
 
 def printable(text: str) -> str:
@@ -25,7 +26,7 @@ def clip(text: str, limit: int, already_cut: int = 0) -> str:
         return text
     half = max(1, min(limit - 60, len(text)) // 2)
     missing = len(text) - 2 * half + already_cut
-    return f"{text[:half]}\n[... {missing} characters cut ...]\n{text[-half:]}"
+    return f"{text[:half]}\n[... {missing}{CUT_MARK}\n{text[-half:]}"
 
 
 def inline(text: object, limit: int = 400) -> str:

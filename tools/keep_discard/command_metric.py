@@ -8,13 +8,12 @@ from pathlib import Path
 
 from harness.context import Context
 from harness.errors import ToolError
-from harness.text import clip, one_line
+from harness.text import CUT_MARK, clip, one_line
 
 from .bench import run_command
 from .records import save
 from .settings import MeasureError, Measurement, Sample
 
-CUT_MARK = " characters cut ...]"
 NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)"
 
 

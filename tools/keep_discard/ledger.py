@@ -32,7 +32,7 @@ def read(file: Path) -> tuple[list[str], list[Row]]:
     text = read_text(file, MAX_BYTES) if file.exists() else ""
     lines = [line.split("\t") for line in text.split("\n") if line.strip()]
     columns = [name.strip(' "').lower() for name in lines[0]] if lines else []
-    if columns and not any(set(header.split()) <= set(columns) for header in HEADERS.values()):
+    if columns and not _dialect(columns):
         known = "; or ".join(HEADERS.values())
         raise InputError(f"{file}:1: unknown header; move the file, or use, with tabs: {known}")
     return columns, [dict(zip(columns, cells, strict=False)) for cells in lines[1:]]
@@ -45,7 +45,7 @@ def entry(file: Path, settings: Settings, record: Record) -> tuple[str, int]:
     columns = columns or lines[0]
     ids = (re.fullmatch(r"E(\d{1,9})", row.get("experiment_id", "")) for row in earlier)
     next_id = max((int(found[1]) + 1 for found in ids if found), default=0)
-    is_v2 = set(HEADERS["v2"].split()) <= set(columns)
+    is_v2 = _dialect(columns) == "v2"
     rows = _v2_rows(settings, record, next_id) if is_v2 else [_short_row(record)]
     lines += [[_cell(row.get(name, ""), name) for name in columns] for row in rows]
     old = file.read_bytes() if file.exists() else b""
@@ -62,6 +62,11 @@ def append_once(file: Path, text: str, offset: int) -> None:
         there, data = opened.read(), text.encode()
         if data not in there:
             opened.write(data.removeprefix(there))
+
+
+def _dialect(columns: list[str]) -> str | None:
+    """The first header whose columns are all there, in any order."""
+    return next((name for name, row in HEADERS.items() if set(row.split()) <= set(columns)), None)
 
 
 def _v2_rows(settings: Settings, record: Record, next_id: int) -> list[Row]:

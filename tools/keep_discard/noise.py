@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from statistics import mean  # exact, so that a tie is never a gain by rounding
+from statistics import mean, variance  # exact, so that a tie is never a gain by rounding
 from typing import NamedTuple
 
 from .settings import Rule
@@ -88,8 +88,7 @@ def level(groups: Groups) -> float:
 
 def sigma(groups: Groups) -> float:
     """The standard deviation within groups, pooled."""
-    centres = [mean(group) for group in groups]
-    squares = sum((x - mid) ** 2 for xs, mid in zip(groups, centres, strict=True) for x in xs)
+    squares = sum(variance(group) * (len(group) - 1) for group in groups if len(group) > 1)
     return math.sqrt(squares / _freedom(groups)) if squares else 0.0
 
 
