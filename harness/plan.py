@@ -99,6 +99,7 @@ def prepare(
     plan.memories = memory.recall(project.memory, config.memory.max_entries)
     plan.criteria = _criteria(plan)
     _load_tools(plan)
+    _warn_of_tools_in_prose(plan)
     _check_rules(plan)
     plan.sandbox = _sandbox(plan)
     driver = plan.tools[task.driver.text] if task.driver else None
@@ -182,11 +183,6 @@ def _load_tools(plan: Plan) -> None:
             hint = unlisted if name in found else suggest(name, configured)
             raise InputError(f"{plan.file}:{line}: unknown tool '{name}'; {hint}")
     check_policy_names(plan, {*found, *configured})
-    for prose in task.not_enforced(configured):
-        if named := [name for name in configured if "_" in name and name in prose]:
-            plan.warnings.append(
-                f"not enforced: {prose} (to block {named[0]}, start with its name)"
-            )
 
     wanted = list(configured) if task.allowed is None else [name for _, name in task.allowed]
     for name in dict.fromkeys([*wanted, *([task.driver.text] if task.driver else [])]):
@@ -224,6 +220,16 @@ def check_policy_names(plan: Plan, known: Collection[str]) -> None:
                 raise InputError(f"{where}: no tool '{name}'; {hint}")
             if name not in layer.block:
                 plan.warnings.append(f"{source}: there is no tool '{name}'")
+
+
+def _warn_of_tools_in_prose(plan: Plan) -> None:
+    """`Never use run_shell` looks like a block, and is only a request."""
+    configured = plan.config.tools or {}
+    for prose in plan.task.not_enforced(configured):
+        if named := [name for name in configured if "_" in name and name in prose]:
+            plan.warnings.append(
+                f"not enforced: {prose} (to block {named[0]}, start with its name)"
+            )
 
 
 def _check_rules(plan: Plan) -> None:

@@ -169,7 +169,7 @@ class Experiment:
     def incumbent(self) -> Bench:
         """In a second folder, so that neither side needs a new build between two samples."""
         if not self._incumbent:
-            folder = self.repository.copy("incumbent", self.best.commit, for_model=False)
+            folder = self.repository.copy_to_measure("incumbent", self.best.commit)
             self._incumbent = self._bench(folder, self.best.commit)
             try:
                 self._incumbent.gates("incumbent")

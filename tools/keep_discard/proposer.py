@@ -61,7 +61,7 @@ def workspace_for(
 ) -> Workspace:
     """A fresh copy for one conversation, with what the gate and the sandbox must guard."""
     editable = settings.editable
-    place = context.run.workspace_at(repository.copy(name, version), editable)
+    place = context.run.workspace_at(repository.copy_for_model(name, version), editable)
     if isinstance(context.run.model(model), AgentCli):
         # A CLI is kept out of a folder with guarded files or links in it. The diff guards here.
         return place
@@ -86,9 +86,9 @@ def workspace_for(
 
 def _stop_if_unattended(context: Context, since: int) -> None:
     """Otherwise the whole budget would go on experiments that are allowed to change nothing."""
+    dispensable = context.run.tools.keys() - {"write_file", "edit_file"}
     for event in logger.of_type(context.run.journal.events[since:], "approval"):
-        is_other_tool = event["subject"] in context.run.tools.keys() - {"write_file", "edit_file"}
-        if event["answer"] == "no_terminal" and not is_other_tool:
+        if event["answer"] == "no_terminal" and event["subject"] not in dispensable:
             raise InputError(
                 f"{event['subject']} needs approval, and there is no terminal to ask at;"
                 " go on with `resume --yes`, or allow it in a policy"

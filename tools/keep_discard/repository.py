@@ -96,14 +96,16 @@ class Repository:
         self.link_data(self.worktree)
         return self.worktree
 
-    def copy(self, name: str, version: str, for_model: bool = True) -> Path:
-        """With a repository of its own, so that no git command in it reaches the user's."""
+    def copy_to_measure(self, name: str, version: str) -> Path:
+        folder = self._folders / name
+        self._fill(folder, version, leave_out=[])
+        self.link_data(folder)
+        return folder
+
+    def copy_for_model(self, name: str, version: str) -> Path:
+        """Without the files that no model may see."""
         folder, master = self._folders / name, self._folders / "master"
         _remove(folder)
-        if not for_model:
-            self._fill(folder, version, leave_out=[])
-            self.link_data(folder)
-            return folder
         if self._in_master != version:  # up to ten conversations get the same files
             unseen = self._settings.hidden
             left_out = [n for n in self.files(version) if covers(unseen, n) or _is_env(n)]
@@ -151,6 +153,7 @@ class Repository:
         self._git("update-ref", f"refs/heads/{self.branch}", commit)
 
     def _fill(self, folder: Path, version: str, leave_out: list[str]) -> None:
+        """With a repository of its own, so that no git command in it reaches the user's."""
         _remove(folder)
         folder.mkdir()
         self._read(version)
