@@ -93,12 +93,11 @@ def test_the_holdout_must_not_get_worse_and_no_model_sees_it(lab):
     assert "secret_eval.sh" in lab.on_branch("ls-tree", "@")
 
 
+@pytest.mark.real
 def test_in_the_sandbox_the_originals_of_the_holdout_are_hidden_too(lab):
     holdout(lab)
     lab.eara(boundaries=WIDE, metric={"holdout_command": "sh secret_eval.sh --unseen"})
     lab.project.configure(policy={"sandbox": "required", "writable": ["."]})
-    if "bubblewrap does not work" in lab.dry_run().err:
-        pytest.skip("there is no sandbox here")
     lab.run([shell(f"grep -rls -e '--un[s]een' -e 'Lower the' {lab.project.root}"), write(6)])
     assert lab.server.results(1)[0].split("\n")[1:-1] == [str(lab.project.root / "task.md")]
     assert lab.verdicts() == ["kept"]
