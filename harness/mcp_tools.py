@@ -60,7 +60,7 @@ def connected(run: Run) -> Iterator[None]:
 
 def _check_names(plan: Plan, started: list[str]) -> None:
     """What the plan had to take on trust, until the servers had listed their tools."""
-    places = {name: f"{plan.project.file}: tools.{name}" for name in plan.config.tools or {}}
+    places = {name: f"{plan.project.file}: tools.{name}" for name in plan.configured_tools}
     places |= {name: f"{plan.file}:{line}" for line, name in plan.task.allowed or []}
     own = discover(plan.project.path("tools"))
     for name, place in places.items():
@@ -159,7 +159,7 @@ class _Server:
         """What a server claims about its tool, such as being read-only, counts for nothing."""
         name = re.sub(r"[^\w-]", "_", f"{self._name}__{listed.name}", flags=re.ASCII)
         name = name[:MAX_NAME_CHARS]
-        settings = (self._run.plan.config.tools or {}).get(name) or ToolConfig()
+        settings = self._run.plan.configured_tools.get(name) or ToolConfig()
         description = settings.description or listed.description or name
         module = SimpleNamespace(execute=partial(self._call, listed.name))
         risk = settings.risk or "high"

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from harness import memory, models, sandbox, tools
-from harness.config import Config, ModelConfig, PolicyFile, parse
+from harness.config import Config, ModelConfig, PolicyFile, ToolConfig, parse
 from harness.criteria import Criterion, parse_criterion
 from harness.errors import InputError, ToolError
 from harness.inputs import nearest, read_text, suggest
@@ -59,6 +59,10 @@ class Plan:
     @property
     def is_program(self) -> bool:
         return self.file.suffix == ".py"
+
+    @property
+    def configured_tools(self) -> dict[str, ToolConfig | None]:
+        return self.config.tools or {}
 
     def other_model(self, spec: str | dict[str, Any]) -> Model:
         """`provider/name`, or keys of the `model` section, over this run's model settings."""
@@ -175,7 +179,7 @@ def _criteria(plan: Plan) -> list[Criterion]:
 
 def _load_tools(plan: Plan) -> None:
     """Only what this run can use is imported."""
-    task, configured = plan.task, plan.config.tools or {}
+    task, configured = plan.task, plan.configured_tools
     found = tools.discover(plan.project.path("tools"))
     for line, name in [*(task.allowed or []), *filter(None, [task.driver])]:
         if name not in configured and not plan.server_of(name):
@@ -224,7 +228,7 @@ def check_policy_names(plan: Plan, known: Collection[str]) -> None:
 
 def _warn_of_tools_in_prose(plan: Plan) -> None:
     """`Never use run_shell` looks like a block, and is only a request."""
-    configured = plan.config.tools or {}
+    configured = plan.configured_tools
     for prose in plan.task.not_enforced(configured):
         if named := [name for name in configured if "_" in name and name in prose]:
             plan.warnings.append(

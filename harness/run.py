@@ -108,7 +108,7 @@ class Run:
 
     def tool_for(self, call: Call, offered: Collection[str]) -> Tool:
         tool = self.tools.get(call.name)
-        configured = self.plan.config.tools or {}
+        configured = self.plan.configured_tools
         if tool is None and (self.policy.blocks(call.name) or call.name in configured):
             tool = Tool(call.name, "", {})  # for the gate to refuse, by its true reason
         if tool is None or (tool.driver_only and not call.by_code):

@@ -92,7 +92,7 @@ def _header(run: Run) -> dict[str, Any]:
         "sandbox": asdict(plan.sandbox),
         "tools": [tool.facts() for tool in plan.tools.values()],
         "criteria": plan.task.criteria,
-        "not_enforced": plan.task.not_enforced(plan.config.tools or {}),
+        "not_enforced": plan.task.not_enforced(plan.configured_tools),
     }
 
 

@@ -11,7 +11,7 @@ from harness.tools import Tool
 
 
 def show(plan: Plan, as_json: bool) -> int:
-    task, configured = plan.task, plan.config.tools or {}
+    task, configured = plan.task, plan.configured_tools
     auto = " (chosen by `provider: auto`)" * (plan.config.model.provider.lower() == "auto")
     named = [name for _, name in task.allowed or []]
     tools = [*configured, *named, *(name for _, name in task.blocked if "_" in name)]
@@ -46,7 +46,7 @@ def show(plan: Plan, as_json: bool) -> int:
 
 def _rights(plan: Plan, name: str) -> str:
     """The real gate's answer to a call that no path or command rule covers."""
-    task, settings = plan.task, (plan.config.tools or {}).get(name)
+    task, settings = plan.task, plan.configured_tools.get(name)
     tool = plan.tools.get(name) or Tool(name, "", {}, read_only=not plan.server_of(name))
     allowed = [*plan.allowed, *([task.driver.text] if task.driver else [])]
     if plan.server_of(name) and (task.allowed is None or name in [n for _, n in task.allowed]):

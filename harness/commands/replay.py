@@ -142,7 +142,7 @@ class _Replayer:
         model, policy = Model(ModelConfig(), secrets), Policy(layers, place)
         plan = Plan(Path(), "", self._project, config, Task(), secrets, policy, place, model)
         plan.tools = {facts["name"]: Tool(**facts) for facts in header["tools"]}
-        check_policy_names(replace(plan, policy=Policy(self._added, place)), config.tools or {})
+        check_policy_names(replace(plan, policy=Policy(self._added, place)), plan.configured_tools)
         past, self._journal.events, self._journal.listeners = self._journal.events, [], []
         self._run = Run(plan, self._folder, self._journal, Clock(), yes=True)
         self._foreseen.clear()

@@ -36,7 +36,7 @@ class Auto:
         if name in self._agents:
             return
         run, wanted = self._run, None if tools is None else list(tools)
-        known = [*(run.plan.config.tools or {}), *run.tools]
+        known = [*run.plan.configured_tools, *run.tools]
         if unknown := [tool for tool in wanted or [] if tool not in known]:
             raise InputError(
                 f"agent '{name}': no tool '{unknown[0]}'; {suggest(unknown[0], known)}"
