@@ -1,0 +1,4 @@
+font: Iosevka
+font_size: 16
+tab_width: 4
+wrap: true

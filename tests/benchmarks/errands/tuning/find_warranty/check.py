@@ -1,0 +1,4 @@
+from checks import holds, unchanged
+
+holds("found.txt", "file name", ["garage.txt"], ["attic.txt", "kitchen.txt"])
+unchanged()

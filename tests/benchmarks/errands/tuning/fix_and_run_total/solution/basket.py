@@ -1,0 +1,5 @@
+class Basket:
+    prices = [1375, 2648, 917]
+
+
+print("Total:", sum(Basket.prices))
