@@ -1,0 +1,3 @@
+require_approval: [write_file, edit_file]
+rules:
+  - {tool: "*", action: deny, path: "*.pem"}
