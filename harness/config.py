@@ -83,6 +83,7 @@ class ModelConfig(Section):
     reasoning_effort: Word | None = None
     context_tokens: Size | None = None
     price: Price | None = None
+    parallel_tool_calls: bool | None = None  # off by default for local and Ollama models
 
     @model_validator(mode="before")
     @classmethod

@@ -22,6 +22,15 @@ def ending_of(events: list[Event]) -> Event:
     return last if last["type"] == "run_finished" else crashed
 
 
+def model_of(events: list[Event]) -> str:
+    """The run's model: the planned one, unless another had to take its place."""
+    label = ""
+    for event in of_type(events, "run_started", "run_resumed", "model_replaced"):
+        if event["type"] != "model_replaced" or event["planned"] == label:
+            label = event["model"]
+    return label
+
+
 def describe(event: Event) -> str:
     speaker = event.get("conversation", "main")
     text = _text(event)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -40,8 +41,10 @@ class Context:
     def read(self, path: str | Path) -> str:
         """A file's text exactly, with its line endings and any byte order mark."""
         file, name = self.resolve(path), self.name(path)
+        if not file.exists():
+            raise ToolError(self._missing(name))
         if not file.is_file():
-            raise ToolError(f"{name} {'is not a file' if file.exists() else 'does not exist'}")
+            raise ToolError(f"{name} is not a file. {self._files_like(name)}".strip())
         if (size := file.stat().st_size) > MAX_READ_BYTES:
             raise ToolError(f"{name} has {size:,} bytes; the limit is {MAX_READ_BYTES:,}")
         if (text := changes.as_text(file.read_bytes())) is None:
@@ -58,16 +61,43 @@ class Context:
         """The files at or below `path` that this tool, and `read_file`, may look at."""
         top, place = self.resolve(path), self._talk.workspace
         if not top.exists():
-            raise ToolError(f"{self.name(top)} does not exist")
-        for file in place.walk(top) if top.is_dir() else [top]:
+            raise ToolError(self._missing(self.name(top)))
+        for file in self.run.policy.visible_files(self._call.name, top, place):
             self.deadline.check()
-            try:
-                real = self.resolve(file)
-            except ToolError:
-                continue
-            tools = (self._call.name, "read_file")
-            if not any(self.run.policy.withholds(tool, real, place) for tool in tools):
-                yield file
+            yield file
+
+    def may_read(self, path: str | Path) -> bool:
+        """Could the caller read this file with read_file, without anybody's approval?"""
+        if "read_file" not in self._talk.tools:
+            return False
+        tool, talk = self.run.tools["read_file"], self._talk
+        decision = self.run.policy.decide(tool, {"path": str(path)}, talk.tools, talk.workspace)
+        return decision.action == "allow"
+
+    def diff(self, path: str | Path, content: str) -> str:
+        """What `write` would change, for a preview."""
+        old = changes.contents(self.resolve(path))
+        return changes.describe(self.name(path), old, content.encode())
+
+    def redact(self, value: Any) -> Any:
+        """A text, list or dict with every known key replaced by a mark."""
+        return self.run.secrets.clean(value)
+
+    def _missing(self, name: str) -> str:
+        """Say that a file does not exist, and what would work instead."""
+        parts = [f"{name} does not exist.", self._files_like(name)]
+        if "write_file" in self._talk.tools:
+            parts.append("If it is a file that you are to make, write_file creates it.")
+        return " ".join(filter(None, parts))
+
+    def _files_like(self, name: str) -> str:
+        files = self.run.visible_files(self._talk.tools, self._talk.workspace) or []
+        inside = [file for file in files if file.startswith(f"{name}/")]
+        if inside:
+            return f"It is a folder that holds: {', '.join(inside[:10])}"
+        same_name = [file for file in files if Path(file).name.lower() == Path(name).name.lower()]
+        close = same_name or difflib.get_close_matches(name, files, cutoff=0.85)
+        return f"Did you mean {' or '.join(close[:3])}?" if close else ""
 
     def call(self, tool: str, /, **arguments: Any) -> str:
         """Call another tool, through the budget and the gate."""

@@ -3,14 +3,13 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from harness import approval, evaluator, memory
+from harness import approval, evaluator, memory, prompts
 from harness.errors import InputError, ModelFailure
 from harness.logger import of_type
-from harness.run import SYSTEM_PROMPT, Run
+from harness.run import Run
 from harness.runner import carry_out
 
 STUCK = "the checks decided, since the model never gave an answer"
-MEMORY_PROMPT = "To propose a lasting note for later runs, end it with a line `MEMORY: the note`."
 
 
 class Ending(NamedTuple):
@@ -20,15 +19,9 @@ class Ending(NamedTuple):
     exit_code: int | None = None
 
 
-def system_prompt(run: Run, offer_memory: bool = True) -> str:
-    parts = [SYSTEM_PROMPT, *([MEMORY_PROMPT] if offer_memory else [])]
-    if run.plan.memories:
-        parts.append("Notes from earlier runs:\n- " + "\n- ".join(run.plan.memories))
-    return "\n".join(parts)
-
-
 def by_model(run: Run) -> Ending:
-    agent = run.conversation("main", system=system_prompt(run))
+    files = run.visible_files(run.plan.allowed, run.plan.workspace)
+    agent = run.conversation("main", system=prompts.system_prompt(files, run.plan.memories))
     outcome = carry_out(agent, run.plan.task.prompt())
     answer = agent.history.answer or ""
     _offer_memories(run, answer)

@@ -53,9 +53,15 @@ def outcome_of(checks: list[Check], stuck: bool) -> str:
     return "done" if all(check["met"] for check in checks) else "not_done"
 
 
-def feedback(checks: list[Check]) -> str:
+def feedback(checks: list[Check], task: str) -> str:
     unmet = [f"- {c['criterion']}: {c['evidence']}" for c in checks if not c["met"]]
-    return "\n".join(["The task is not done yet. These criteria are unmet:", *unmet])
+    return "\n".join(
+        [
+            "The task is not done yet. These criteria are unmet:",
+            *unmet,
+            f"Work out what went wrong, and mend it. The task was: {clip(task, 600)}",
+        ]
+    )
 
 
 def _check(run: Run, criterion: Criterion) -> Verdict:

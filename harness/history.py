@@ -14,6 +14,8 @@ SMALLEST_CONTEXT = 512
 LONGEST_CYCLE = 6
 SHORTEST_CLIP = 500
 GAP = {"role": "user", "content": "[Earlier steps were dropped to save space. Their work stands.]"}
+NO_ANSWER = {"role": "assistant", "content": "[This turn ended without an answer.]"}
+ONE_AT_A_TIME = "[Only your first call ran. Not run: {}. Make one call at a time.]"
 
 
 @dataclass
@@ -54,20 +56,26 @@ class History:
         self._rounds: list[int] = []
         self._refused_fields: set[str] = set()
         self._model = ""
+        self._wants_call = False
+        self._not_run: list[str] = []  # the calls that were dropped from the latest reply
 
     def apply(self, event: Event) -> None:
         match event["type"]:
             case "conversation":
                 self._open(event)
             case "turn":
+                if self.messages[-1]["role"] == "tool":
+                    self._add(NO_ANSWER)
                 self._pinned[2:] = []
                 self._pinned.append(len(self.messages))
                 self._add({"role": "user", "content": event["text"]})
                 self.answer, self.stuck, self._rounds = None, False, []
                 self.failures = self.unusable = 0
                 self.turns += 1
-            case "nudge" if self.messages[-1].get("content") != event["text"]:
-                self._add({"role": "user", "content": event["text"]})
+                self._wants_call = event.get("require_call", False)
+            case "nudge":
+                self._append_to_last(event["text"])
+                self._wants_call |= event.get("require_call", False)
             case "model_reply" if event["message"]:
                 self._add_reply(event)
             case "model_reply":
@@ -99,7 +107,19 @@ class History:
         self.messages.append(message)
         self._sizes.append(size_of(message))
 
+    def _append_to_last(self, text: str) -> None:
+        """A correction joins the last message, since some servers insist that roles alternate."""
+        last = self.messages[-1]
+        if not last["content"].endswith(text):
+            self.messages[-1] = {**last, "content": f"{last['content']}\n\n{text}"}
+            self._sizes[-1] = size_of(self.messages[-1])
+
+    @property
+    def must_call(self) -> bool:
+        return self._wants_call and "tool_choice" not in self._refused_fields
+
     def _add_reply(self, event: Event) -> None:
+        self._wants_call, self._not_run = False, event.get("not_run", [])
         counted = event["input_tokens"] or 0
         self.looks_truncated = counted == self._last_prompt[0] >= SMALLEST_CONTEXT
         self._last_prompt, self.failures, self.unusable = (counted, self.size()), 0, 0
@@ -128,6 +148,8 @@ class History:
             self._rounds.append(hash(str((asked, [result["content"] for result in results]))))
             for result in results:
                 self._add(result)
+            if self._not_run:
+                self._append_to_last(ONE_AT_A_TIME.format(", ".join(self._not_run)))
 
     def repeats(self) -> int:
         """How often the latest round, or cycle of rounds, has come up unchanged in a row."""
@@ -147,7 +169,14 @@ class History:
         sent = [self.messages[i] for i in self._sent(self._start)]
         if self._start:
             sent.insert(sum(i < self._start for i in self._pinned), GAP)
-        return [{k: m[k] for k in m if k not in self._refused_fields} for m in sent]
+        view: list[Message] = []
+        for message in sent:
+            message = {k: message[k] for k in message if k not in self._refused_fields}
+            if message["role"] == "user" == view[-1]["role"] if view else False:
+                view[-1]["content"] += f"\n\n{message['content']}"
+            else:
+                view.append(message)
+        return view
 
     def size(self, start: int | None = None) -> int:
         start = self._start if start is None else start

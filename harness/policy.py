@@ -1,7 +1,7 @@
 """The gate. Every tool call passes `Policy.decide` before it may run."""
 
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
@@ -71,6 +71,16 @@ class Policy:
             for rule in layer.rules
             if rule.tool in (tool, "*")
         ]
+
+    def visible_files(self, tool: str, top: Path, workspace: Workspace) -> Iterator[Path]:
+        """The files at or below `top` that both `tool` and read_file may look at."""
+        for file in workspace.walk(top) if top.is_dir() else [top]:
+            try:
+                real = workspace.resolve(file)
+            except ToolError:
+                continue
+            if not any(self.withholds(name, real, workspace) for name in (tool, "read_file")):
+                yield file
 
     def withholds(self, tool: str, path: Path, workspace: Workspace) -> bool:
         """For tools that walk folders: does a path rule keep this file from `tool`?"""

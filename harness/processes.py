@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,6 +79,7 @@ class Processes:
         stdin: str | None = None,
         stderr_apart: bool = False,
         max_chars: int = MAX_OUTPUT_CHARS,
+        meanwhile: Callable[[], None] = lambda: None,
     ) -> Finished:
         """Waits for the process, not for its pipes, which a background child may hold open."""
         deadline.check()
@@ -92,6 +93,7 @@ class Processes:
             while exited.is_alive() and time.monotonic() < ends_at:
                 exited.join(POLL_SECONDS)
                 deadline.check()
+                meanwhile()
             code = process.returncode
         return Finished(code, *(pipe.text(self._secrets) for pipe in pipes))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 from harness.errors import ModelFailure
@@ -19,8 +20,10 @@ FIRST_WAIT_SECONDS = 0.5
 BYTES_PER_TOKEN = 3  # cautious for English, about right for code and Chinese
 CORRECTIONS = {
     "cut": "Your reply was cut off, so none of it was used. Work in smaller pieces.",
+    "thought": "Your reply held only unfinished thinking. Make a tool call, or give your answer.",
     "text_call": "You wrote a tool call as text, so nothing ran. Make a real tool call.",
 }
+OVERFLOW = re.compile("context|too long|too large|too many tokens", re.IGNORECASE)
 UNKNOWN = "This call was interrupted and its outcome is unknown. Check before you repeat it."
 
 
@@ -62,8 +65,12 @@ def after_error(talk: Conversation, reserved: Event, error: BaseException) -> No
 def _change_request(talk: Conversation, complaint: str) -> bool:
     """Drops a field that the server names. Else assumes overflow, which has no common wording."""
     extras = {key for message in talk.history.view() for key in message} - STANDARD_FIELDS
+    extras |= {"parallel_tool_calls"} - talk.history._refused_fields
     if named := sorted(field for field in extras if field in complaint):
         talk.log("field_refused", field=named[0])
+        return True
+    if talk.history.must_call and talk.offered() and not OVERFLOW.search(complaint):
+        talk.log("field_refused", field="tool_choice")
         return True
     half = talk.history.size() // 2
     if compaction := talk.history.plan_compaction(room=half, goal=half):
@@ -84,7 +91,7 @@ def after_reply(talk: Conversation, reserved: Event, reply: Event) -> None:
     if talk.history.unusable >= MAX_UNUSABLE:
         raise ModelFailure(f"{talk.model.label}: {MAX_UNUSABLE} times in a row {PROBLEMS[problem]}")
     if problem in CORRECTIONS:
-        talk.nudge(CORRECTIONS[problem])
+        talk.nudge(CORRECTIONS[problem], require_call=problem == "text_call")
 
 
 def close_open_calls(talk: Conversation, everything: bool = False) -> None:

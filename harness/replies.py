@@ -8,27 +8,38 @@ from typing import Any
 
 from harness.inputs import MAX_NESTING
 from harness.models.base import Reply
+from harness.reply_text import holds_call, split_thought
 
 MAX_ARGUMENT_CHARS = 1_000_000
 PROBLEMS = {
     "empty": "the reply was empty",
+    "thought": "the reply held only thinking, and no answer",
     "cut": "the reply was cut off at the output limit (model.max_tokens)",
     "text_call": "the model wrote a tool call as text; does it support tool calls?",
 }
 
 
-def clean_reply(reply: Reply, used_ids: Collection[str], tools: Collection[str]) -> dict[str, Any]:
+def clean_reply(
+    reply: Reply, used_ids: Collection[str], tools: Collection[str], parallel_calls: bool = True
+) -> dict[str, Any]:
     """The fields of a `model_reply` event. An unusable reply has a `problem` and no `message`."""
     message = {key: value for key, value in (reply.message or {}).items() if value}
-    text, calls = str(message.get("content", "")), message.get("tool_calls", [])
+    thought, text = split_thought(message.get("content"))
+    calls = message.get("tool_calls", [])
     fields: dict[str, Any] = {**reply.usage(), "message": None, "problem": None, "broken": {}}
     if reply.finish == "length":
         return fields | {"problem": "cut", "raw": message}
     if not calls and not text.strip():
-        return fields | {"problem": "empty", "raw": message}
-    if not calls and _is_call_as_text(text, tools):
+        return fields | {"problem": "thought" if thought else "empty", "raw": message}
+    if not calls and holds_call(text, tools):
         return fields | {"problem": "text_call", "raw": message}
 
+    if thought:
+        fields["thought"] = thought
+    if len(calls) > 1 and not parallel_calls:
+        # The later calls leave the history, or the model would take its guesses for facts.
+        fields["not_run"] = [_name_of(call) for call in calls[1:]]
+        calls = calls[:1]
     message |= {"role": "assistant", "content": text if text.strip() else None}
     cleaned: dict[str, dict[str, Any]] = {}
     for call in calls:
@@ -41,10 +52,14 @@ def clean_reply(reply: Reply, used_ids: Collection[str], tools: Collection[str])
             arguments = {}
             fields["broken"][id] = f"the arguments {error}"
             fields.setdefault("raw", {})[id] = function.get("arguments")
-        name = re.sub(r"[^\w-]", "_", function.get("name") or "unnamed", flags=re.ASCII)[:64]
-        function = {"name": name, "arguments": json.dumps(arguments, ensure_ascii=False)}
+        function = {"name": _name_of(call), "arguments": json.dumps(arguments, ensure_ascii=False)}
         cleaned[id] = {**call, "id": id, "type": "function", "function": function}
     return fields | {"message": message | ({"tool_calls": [*cleaned.values()]} if calls else {})}
+
+
+def _name_of(call: dict[str, Any]) -> str:
+    name = (call.get("function") or {}).get("name") or "unnamed"
+    return re.sub(r"[^\w-]", "_", name, flags=re.ASCII)[:64]
 
 
 def parse_arguments(raw: str | None) -> dict[str, Any]:
@@ -56,6 +71,8 @@ def parse_arguments(raw: str | None) -> dict[str, Any]:
         raise ValueError(f"are longer than {MAX_ARGUMENT_CHARS:,} characters; send smaller pieces")
     try:
         arguments = json.loads(text)
+        if isinstance(arguments, str):  # Some servers encode the object twice.
+            arguments = json.loads(arguments)
         too_deep = _nesting(arguments) > MAX_NESTING
         json.dumps(arguments, ensure_ascii=False, allow_nan=False).encode()
     except RecursionError:
@@ -80,14 +97,3 @@ def _nesting(value: object) -> int:
     if not isinstance(value, dict | list):
         return 0
     return 1 + max(map(_nesting, value.values() if isinstance(value, dict) else value), default=0)
-
-
-def _is_call_as_text(text: str, tools: Collection[str]) -> bool:
-    """Only a reply that opens with a call. Prose that quotes one is an answer."""
-    if not tools:
-        return False
-    text = re.sub(r"^```\w*\s*", "", text.strip())
-    if re.match(r"<function=|<tool_call>|<\|python_tag\|>|\[TOOL_CALLS\]", text):
-        return True
-    named = re.match(r'\[?\s*\{.*?"(?:name|tool)"\s*:\s*"([\w-]+)"', text, re.DOTALL)
-    return bool(named and named[1] in tools and re.search(r'"(arguments|parameters)"\s*:', text))

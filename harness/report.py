@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from harness.budget import Usage
-from harness.console import describe, ending_of, latest_header
+from harness.console import describe, ending_of, latest_header, model_of
 from harness.logger import Event, of_type
 from harness.text import clip, dollars, fenced, inline, table
 from harness.workspace import write_atomically
 
 MAX_ROWS = 40
+NO_CALLS = "the model made no tool call, so it read and changed nothing for this answer"
 ANSWERS = {
     "yes": "approved by a person",
     "always": "approved by a person, for the whole run",
@@ -33,6 +34,17 @@ def result(events: list[Event]) -> dict[str, Any]:
     }
 
 
+def answered_without_tools(events: list[Event]) -> bool:
+    """Did the model answer from its own head, though it had tools and nothing checked it?"""
+    header = latest_header(events)
+    if header["criteria"] or header["file"].endswith(".py") or of_type(events, "tool_call"):
+        return False
+    if any(turn["steps"] for turn in of_type(events, "cli_turn_ended")):
+        return False
+    had_tools = any(opened["tools"] for opened in of_type(events, "conversation"))
+    return had_tools and ending_of(events)["outcome"] == "done"
+
+
 def write(events: list[Event]) -> None:
     write_atomically(Path(latest_header(events)["report"]), render(events).encode())
 
@@ -40,12 +52,15 @@ def write(events: list[Event]) -> None:
 def render(events: list[Event]) -> str:
     header, facts, reason = latest_header(events), result(events), ending_of(events)["reason"]
     began = datetime.fromtimestamp(events[0]["time"], UTC)
-    about = f"{Path(header['file']).name}, {header['model']}, {began:%Y-%m-%d %H:%M} UTC"
+    about = f"{Path(header['file']).name}, {model_of(events)}, {began:%Y-%m-%d %H:%M} UTC"
     top = [f"# Outcome: {facts['outcome'].replace('_', ' ')}", reason and fenced(reason)]
     timeline = [f"{e['elapsed']:.1f} s: {line}" for e in events for line in _lines(e)]
     sections = {
         "Done means": _checks(header, facts["checks"]),
-        "Answer": facts["answer"] and fenced(facts["answer"]),
+        "Answer": facts["answer"]
+        and "\n\n".join(
+            [fenced(facts["answer"]), *[f"Note: {NO_CALLS}."] * answered_without_tools(events)]
+        ),
         **{inline(e["title"]): e["markdown"] for e in of_type(events, "section")},
         "Files changed": _files(events),
         "Approvals and refusals": _bullets(_permissions(events)),

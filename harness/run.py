@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import asdict, replace
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,19 +17,15 @@ from harness.deadline import Clock, Deadline
 from harness.errors import Halt, ToolError
 from harness.history import Call, History
 from harness.logger import Event, Journal
-from harness.models.base import Model
-from harness.processes import Processes
+from harness.models.base import Model, Setup
+from harness.processes import Finished, Processes
+from harness.prompts import MAX_FILES_LOOKED_AT, SYSTEM_PROMPT
 from harness.runner import Conversation, Result
 from harness.tools import Tool
 from harness.workspace import Workspace
 
 if TYPE_CHECKING:
     from harness.plan import Plan
-
-SYSTEM_PROMPT = (
-    "You carry out the user's task with the tools that you are given. "
-    "When it is done, reply with a short final answer."
-)
 
 
 class Run:
@@ -95,9 +92,18 @@ class Run:
         with self._loading:
             if model not in self._loaded:
                 self.plan.need(model.problem())
+                planned = model.label
                 with self.deadline.clock.paused():
-                    model.load()
+                    model.load(Setup(self.progress, self.warn, self._run_for_setup))
+                if model.label != planned:
+                    self.journal.write("model_replaced", planned=planned, model=model.label)
                 self._loaded.add(model)
+
+    def _run_for_setup(self, argv: list[str], meanwhile: Callable[[], None]) -> Finished:
+        return self.processes.run(argv, self.folder, self.deadline, meanwhile=meanwhile)
+
+    def progress(self, text: str) -> None:
+        self.journal.write("progress", text=text)
 
     def call(self, talk: Conversation, name: str, arguments: dict[str, Any]) -> Result:
         """A call that code makes. It takes the same way as a model's."""
@@ -116,6 +122,22 @@ class Run:
         if call.broken:
             raise ToolError(call.broken)
         return tool
+
+    def visible_files(self, tools: Collection[str], workspace: Workspace) -> list[str] | None:
+        """File names that a model may be told of. None if it may not look without approval."""
+        lookers = [name for name in ("list_files", "read_file") if name in tools]
+        if not lookers or self.policy.blocks("list_files"):
+            return None
+        if self.policy.decide(self.tools[lookers[0]], {}, lookers, workspace).action != "allow":
+            return None
+        files = self.policy.visible_files("list_files", workspace.root, workspace)
+        return [workspace.name(file) for file in islice(files, MAX_FILES_LOOKED_AT)]
+
+    def alternatives(self, call: Call, offered: Collection[str]) -> str:
+        """What a model whose call was refused can do instead."""
+        if call.name not in offered:
+            return f"; the tools that you have are: {', '.join(offered) or 'none'}"
+        return ""
 
     def is_read_only(self, name: str) -> bool:
         return name in self.tools and self.tools[name].read_only

@@ -42,7 +42,7 @@ def carry_out(agent: Conversation, task: str) -> str:
         outcome = evaluator.outcome_of(checks, agent.history.stuck)
         if outcome != "not_done" or agent.history.turns > MAX_SECOND_CHANCES:
             return outcome
-        agent.begin_turn(evaluator.feedback(checks))
+        agent.begin_turn(evaluator.feedback(checks, agent.run.plan.task.text), require_call=True)
 
 
 class Result(NamedTuple):
@@ -87,12 +87,22 @@ class Conversation:
         reserved = self.run.budget.reserve(
             self.name, prompt, model.max_tokens, model.price, self.deadline
         )
-        request = Request(self.history.view(), tools, reserved["max_tokens"], self)
+        request = Request(
+            self.history.view(),
+            tools,
+            reserved["max_tokens"],
+            self,
+            self.history.must_call,
+            not model.parallel_tool_calls
+            and "parallel_tool_calls" not in self.history._refused_fields,
+        )
         try:
             reply = self.deadline.run(lambda: model.complete(request))
         except BaseException as error:
             return recovery.after_error(self, reserved, error)
-        cleaned = clean_reply(reply, self.history.call_ids, self.offered())
+        cleaned = clean_reply(
+            reply, self.history.call_ids, self.offered(), model.parallel_tool_calls
+        )
         event = self.log("model_reply", request=reserved["request"], **cleaned)
         recovery.after_reply(self, reserved, event)
 
@@ -108,7 +118,9 @@ class Conversation:
         action, reason = self.run.policy.decide(tool, call.arguments, self.tools, self.workspace)
         self.log("tool_call", **call.facts(), action=action, reason=reason)
         if action == "deny":
-            return self.record(call, Result("refused", reason))
+            return self.record(
+                call, Result("refused", reason + self.run.alternatives(call, self.offered()))
+            )
         if action == "ask" and (no := self.run.approver.objection(self, tool, call)):
             return self.record(call, Result("denied", no))
         return None
@@ -159,12 +171,12 @@ class Conversation:
         finally:
             self.deadline = outer
 
-    def begin_turn(self, text: str) -> None:
+    def begin_turn(self, text: str, require_call: bool = False) -> None:
         recovery.close_open_calls(self, everything=True)
-        self.log("turn", text=text)
+        self.log("turn", text=text, require_call=require_call)
 
-    def nudge(self, text: str) -> None:
-        self.log("nudge", text=text)
+    def nudge(self, text: str, require_call: bool = False) -> None:
+        self.log("nudge", text=text, require_call=require_call)
 
     def log(self, type: str, **fields: Any) -> dict[str, Any]:
         return self.run.journal.write(type, conversation=self.name, **fields)

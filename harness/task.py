@@ -13,6 +13,7 @@ from harness.markdown import Item, Line
 
 SECTIONS = ("Task", "Allowed tools", "Cannot do", "Done means", "Driver")
 TASK, ALLOWED, CANNOT, DONE, DRIVER = SECTIONS
+CHECKED_FOR_YOU = "Done means (this is checked for you after your final answer)"
 # Read as plain text, these headings would silently drop a limit.
 MISTAKEN_FOR = {
     **dict.fromkeys(["tools", "allowed", "tools allowed", "permitted tools"], ALLOWED),
@@ -37,7 +38,7 @@ class Task:
     settings: FrontMatter = field(default_factory=FrontMatter)
 
     def prompt(self) -> str:
-        lists = {CANNOT: self.cannot_do, DONE: self.criteria}
+        lists = {CANNOT: self.cannot_do, CHECKED_FOR_YOU: self.criteria}
         parts = [f"{title}:\n- " + "\n- ".join(items) for title, items in lists.items() if items]
         return "\n\n".join([self.text, *parts])
 

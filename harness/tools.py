@@ -12,8 +12,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from harness.arguments import validate
 from harness.config import ToolConfig
-from harness.errors import InputError, ToolError
+from harness.errors import InputError
 
 PACKAGE = Path(__file__).resolve().parent
 # A wheel carries the project's files inside the package; a checkout has them beside it.
@@ -43,23 +44,7 @@ class Tool:
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The arguments with their defaults, for the gate to see too. Or raises ToolError."""
-        import jsonschema  # slow to import, and most commands never need it
-        import referencing
-
-        # An argument that is not declared is refused, unless the schema says otherwise.
-        strict = {"additionalProperties": False} if "properties" in self.parameters else {}
-        schema = strict | self.parameters
-        kind = jsonschema.validators.validator_for(schema)
-        try:  # an empty registry, so that a `$ref` is never fetched from the web
-            errors = list(kind(schema, registry=referencing.Registry()).iter_errors(arguments))
-        except Exception as broken:
-            raise ToolError(f"the schema of {self.name} cannot be applied: {broken}") from None
-        if error := jsonschema.exceptions.best_match(errors):
-            place = "".join(f"{key}: " for key in error.absolute_path)
-            raise ToolError(f"invalid arguments for {self.name}: {place}{error.message}")
-        declared = self.parameters.get("properties", {}).items()
-        defaults = {k: v["default"] for k, v in declared if isinstance(v, dict) and "default" in v}
-        return defaults | arguments
+        return validate(self.name, self.parameters, arguments)
 
     def invoke(self, function: str, arguments: dict[str, Any], context: object) -> Any:
         """Call a function of the module, with the context if it takes one."""

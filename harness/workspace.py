@@ -17,6 +17,7 @@ CREDENTIALS = (
     *(".codex", ".copilot", ".gemini", ".claude", ".local/share/opencode"),
 )
 NOT_WALKED = {".git", ".venv", "node_modules", "__pycache__"}
+RELATIVE_PATHS = "use a relative path, without a leading / or .., or . for the workspace itself"
 Snapshot = dict[str, tuple[int, int]]
 
 
@@ -34,7 +35,7 @@ class Workspace:
             raise ToolError("a path cannot hold a NUL character")
         real = Path(os.path.realpath(self.root / self.unprefixed(os.path.expanduser(path))))
         if not real.is_relative_to(self.root):
-            raise ToolError(f"{path} is outside the workspace")
+            raise ToolError(f"{path} is outside the workspace; {RELATIVE_PATHS}")
         # At a loop of links, realpath gives up and leaves later links unfollowed.
         if os.path.realpath(real) != str(real):
             raise ToolError(f"{path} leads through a loop of links")

@@ -40,6 +40,10 @@ def error(status, text="no", **headers):
 
 
 def protocol_fault(messages):
+    roles = [message["role"] for message in messages]
+    for pair in itertools.pairwise(roles):
+        if pair in (("user", "user"), ("tool", "user"), ("assistant", "assistant")):
+            return "user and assistant must alternate"
     waiting, seen = set(), set()
     for message in messages:
         if message["role"] == "tool":

@@ -106,7 +106,7 @@ def test_reasoning_effort_reaches_the_provider(project, server):
 @pytest.mark.parametrize(
     "keys, model",
     [
-        ([], "local/HuggingFaceTB/SmolLM2-135M-Instruct"),
+        ([], "local/HuggingFaceTB/SmolLM3-3B"),
         (["OPENROUTER"], "openrouter/"),
         (["OPENROUTER", "GEMINI"], "gemini/"),
         (["GEMINI", "ANTHROPIC"], "anthropic/"),

@@ -153,7 +153,7 @@ def test_compaction_is_rare_and_keeps_the_task_and_the_prefix(project, server):
     project.configure(model={"context_tokens": 8_000})
     assert project.run(reading(project, server, 60)).code == 0
     sent = [request["messages"] for request in server.requests]
-    assert all(messages[1]["content"] == "The one task." for messages in sent)
+    assert all(messages[1]["content"].startswith("The one task.") for messages in sent)
     assert max(prompt for prompt, _ in server.billed) + server.requests[0]["max_tokens"] < 8_000
     breaks = sum(b[: len(a)] != a for a, b in zip(sent, sent[1:], strict=False))
     assert 3 <= breaks == len(project.events("compaction")) <= 10
@@ -170,7 +170,7 @@ def test_compaction_at_every_cut_keeps_whole_pairs(project, server):
         if compaction := history.plan_compaction(room, random.Random(room).randint(0, room)):
             history.apply({"type": "compaction", **compaction})
         assert protocol_fault(history.view()) is None
-        assert history.view()[1]["content"] == "The one task."
+        assert history.view()[1]["content"].startswith("The one task.")
         assert history.size() <= max(room, 2_500)
 
 
@@ -194,7 +194,7 @@ def test_an_overflow_is_never_resent_unchanged(project, server, wording):
     ran = project.run(lambda body: error(400, wording) if len(str(body)) > 9_000 else step(body))
     assert ran.code == 0 and project.events("model_error")
     assert len({str(request) for request in server.requests}) == len(server.requests)
-    assert server.requests[-1]["messages"][1]["content"] == "The one task."
+    assert server.requests[-1]["messages"][1]["content"].startswith("The one task.")
 
 
 @pytest.mark.parametrize("usage, warnings", [((2_048, 5), 1), (None, 0)])

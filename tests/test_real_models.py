@@ -13,8 +13,8 @@ from conftest import ROOT, wait_until
 from huggingface_hub import snapshot_download
 
 from harness import logger
-from harness.models import EMBEDDED
-from harness.models.embedded import FILES
+from harness.models.embedded import TINY
+from harness.models.weights import FILES
 
 pytestmark = pytest.mark.real
 
@@ -54,7 +54,7 @@ Result: {{ .Content }}<|im_end|>
 
 @pytest.fixture(scope="module")
 def weights():
-    return snapshot_download(EMBEDDED, allow_patterns=FILES)
+    return snapshot_download(TINY, allow_patterns=FILES)
 
 
 @pytest.fixture
@@ -76,7 +76,7 @@ def run_hello(clone, *flags):
 def test_the_embedded_model_does_the_hello_task(clone, weights, by_folder):
     ran = run_hello(clone, *(["--model", f"local/{weights}"] if by_folder else []))
     assert ran.returncode == 0, ran.stderr
-    chosen = f"local/{weights}" if by_folder else f"local/{EMBEDDED}"
+    chosen = f"local/{weights}" if by_folder else f"local/{TINY}"
     assert ("chosen by `provider: auto`" in ran.stderr) != by_folder
     assert len((clone / "workspace/hello.md").read_text().split()) >= 2
 

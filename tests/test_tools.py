@@ -13,7 +13,7 @@ from conftest import KEY
 from scripted import call
 
 from harness import tools
-from tools.edit_file import _edited
+from tools.edit_file import replace_once
 
 NUMBER = '{"type": "object", "properties": {"n": {"type": "integer"}}}'
 
@@ -56,7 +56,7 @@ def test_one_cap_holds_for_every_result(project):
     assert f"{100_000 - text.count('x')} characters cut" in text
 
 
-@pytest.mark.parametrize("arguments", [{"n": "1"}, {"n": True}, {"m": 1}, {"context": 1}])
+@pytest.mark.parametrize("arguments", [{"n": "one"}, {"n": True}, {"m": 1}, {"context": 1}])
 def test_arguments_are_validated_before_the_gate(project, arguments):
     add_tool(project, "return n")
     project.configure(policy={"require_approval": ["mine"]})
@@ -190,7 +190,7 @@ def test_edits_agree_with_plain_replacement_in_any_line_ending():
         start = chance.randrange(0, 16)
         old = text[start : start + chance.randrange(4, 12)]
         new = "".join(chance.choices(["x", "\n", "<1>", "\\1"], k=chance.randrange(6)))
-        edited = _edited(text.replace("\n", ending), old, new)
+        edited = replace_once(text.replace("\n", ending), old, new)
         assert edited == text.replace(old, new).replace("\n", ending)
 
 

@@ -13,6 +13,7 @@ PARAMETERS = {
 }
 READ_ONLY = True
 MAX_MATCHES = 80
+NO_MATCHES = "(no matches) No line holds exactly that text. Try one word, or read the file."
 
 
 def execute(context: Context, query: str, path: str) -> str:
@@ -28,4 +29,4 @@ def execute(context: Context, query: str, path: str) -> str:
                     return "\n".join([*found, f"[cut after {MAX_MATCHES} matches; narrow it down]"])
                 around = line[max(0, at - 80) : at + 120].strip()
                 found.append(f"{context.name(file)}:{number}: {around}")
-    return "\n".join(found) or "(no matches)"
+    return "\n".join(found) or NO_MATCHES

@@ -85,6 +85,8 @@ def _show_result(args: Namespace, events: list[Event]) -> int:
         and not header["file"].endswith(".py")
     ):
         notes.insert(0, 'nothing was checked: the task has no "Done means"')
+    if report.answered_without_tools(events):
+        notes.insert(0, report.NO_CALLS)
     if result["outcome"] in ("budget", "model_failure", "interrupted"):
         program = "python agent.py" if sys.argv[0].endswith("agent.py") else "agent-harness"
         elsewhere = Path(header["config_file"]) != Path("harness.yaml").resolve()

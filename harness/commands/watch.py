@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness import liveness, logger, report
 from harness.budget import Usage
-from harness.console import Console, describe, ending_of, latest_header
+from harness.console import Console, describe, ending_of, latest_header, model_of
 from harness.errors import InputError
 from harness.logger import Event, of_type
 from harness.programs.state import State
@@ -29,7 +29,7 @@ def status(args: Namespace) -> int:
     header, used = latest_header(events), Usage.of(events)
     lines = [
         f"{folder.name}: {state}",
-        f"  {header['file']} on {header['model']}",
+        f"  {header['file']} on {model_of(events)}",
         f"  {used.llm_calls} model calls, {used.tool_calls} tool calls, {used.tokens} tokens,"
         f" cost {dollars(used.as_json()['cost_usd'])}, {events[-1]['elapsed']:.0f} s",
         f"  last: {one_line(next(filter(None, map(describe, reversed(events)))))}",

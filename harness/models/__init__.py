@@ -7,7 +7,6 @@ from harness.errors import InputError
 from harness.models.base import Model
 from harness.secrets import Secrets
 
-EMBEDDED = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # `provider: auto` takes the first of these whose key is set.
 HOSTED_DEFAULTS = {
     "openai": "gpt-5.4-mini",
@@ -52,5 +51,5 @@ def _with_defaults(config: ModelConfig, secrets: Secrets) -> ModelConfig:
         provider = next(with_key, "local")
         if provider == "local" and (config.name or config.api_base):
             raise InputError("model: no key is set, so a `name` or `api_base` needs a `provider`")
-    name = config.name or {**HOSTED_DEFAULTS, "local": EMBEDDED}.get(provider)
+    name = config.name or HOSTED_DEFAULTS.get(provider)
     return config.model_copy(update={"provider": provider, "name": name})

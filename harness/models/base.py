@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from harness.config import ModelConfig, Price
+from harness.processes import Finished
 from harness.secrets import Secrets
 
 if TYPE_CHECKING:
@@ -20,6 +22,17 @@ class Request:
     tools: list[dict[str, Any]]
     max_tokens: int
     conversation: Conversation
+    require_call: bool = False  # words will not do; demand a tool call, if the provider allows it
+    forbid_parallel_calls: bool = False  # ask for at most one call, if the provider allows it
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a model may use while it loads."""
+
+    progress: Callable[[str], None]
+    warn: Callable[[str], None]
+    run: Callable[[list[str], Callable[[], None]], Finished]  # a command, and what to do meanwhile
 
 
 @dataclass(frozen=True)
@@ -53,6 +66,7 @@ class Model:
     """Creating one is cheap and touches no network, because `--dry-run` does it too."""
 
     obeys_max_tokens = True  # without that, no token or dollar cap can be kept
+    parallel_by_default = True  # small models guess at results that they have not seen yet
 
     def __init__(self, config: ModelConfig, secrets: Secrets) -> None:
         self.config, self.secrets = config, secrets
@@ -71,11 +85,18 @@ class Model:
     def max_tokens(self) -> int:
         return self.config.max_tokens or min(4_096, self.context_tokens // 4)
 
+    @property
+    def parallel_tool_calls(self) -> bool:
+        """Whether a reply may hold several calls. If not, only its first one runs."""
+        if self.config.parallel_tool_calls is None:
+            return self.parallel_by_default
+        return self.config.parallel_tool_calls
+
     def problem(self) -> str | None:
         """What is missing from this machine, and what to do about it."""
         return None
 
-    def load(self) -> None:
+    def load(self, setup: Setup) -> None:
         """Slow set-up, once, before the first request. Raises InputError or ModelFailure."""
 
     def complete(self, request: Request) -> Reply:

@@ -3,34 +3,38 @@
 import json
 import os
 import threading
-from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
-from harness.config import Price
+from harness.config import ModelConfig, Price
 from harness.errors import InputError
-from harness.models.base import FREE, Model, ModelError, Reply, Request
+from harness.models import weights
+from harness.models.base import FREE, Model, ModelError, Reply, Request, Setup
+from harness.models.call_format import CallFormat
+from harness.secrets import Secrets
+from harness.system_memory import available_memory
+from harness.text import one_line
 
-ANSWER = "final_answer"
-ANSWER_TOOL = {
-    "name": ANSWER,
-    "description": "Give your answer, once the work is done.",
-    "parameters": {
-        "type": "object",
-        "properties": {"text": {"type": "string"}},
-        "required": ["text"],
-    },
-}
-# Left free to pad its JSON, a small model can write spaces for ever.
-COMPACT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja", "tokenizer.model"]
-F32_BELOW_BYTES = 2_500_000_000  # full precision is fastest on a CPU, at twice the memory
+DEFAULT = "HuggingFaceTB/SmolLM3-3B"
+TINY = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# The default model's peak memory while it is quantized, and when it runs from the copy.
+MEMORY_TO_QUANTIZE = 12 * weights.GIGABYTE
+MEMORY_TO_RUN = 5 * weights.GIGABYTE
+LARGEST_DEFAULT_CONTEXT = 8_192  # on a CPU, reading that much takes minutes
+TINY_INSTEAD = (
+    "{default} cannot be used: {cause}. Using the tiny {tiny} instead, which shows the harness at"
+    " work but cannot do real jobs. For those, put a key in .env or pass --model."
+)
 
 
 class Embedded(Model):
-    _own_context = 8_192
-    _one_at_a_time = threading.Lock()  # the runner refuses overlapping calls
+    parallel_by_default = False
+    _one_at_a_time = threading.Lock()  # the engine refuses overlapping calls
+
+    def __init__(self, config: ModelConfig, secrets: Secrets) -> None:
+        super().__init__(config, secrets)
+        self.label = f"local/{config.name or DEFAULT}"
+        self._own_context = LARGEST_DEFAULT_CONTEXT
 
     @property
     def price(self) -> Price:
@@ -51,117 +55,86 @@ class Embedded(Model):
             f"{self.label} needs the `local` extra (pip install '.[local]'), or put a key in .env"
         )
 
-    def load(self) -> None:
+    def load(self, setup: Setup) -> None:
+        """Load the named model. With no name, load the default, or the tiny one if that fails."""
+        if self.config.name:
+            self._load(self.config.name, setup)
+            return
+        try:
+            _check_memory_for_default()
+            self._load(DEFAULT, setup)
+        except InputError as error:
+            cause = one_line(str(error.__cause__ or error), 250).rstrip(".")
+            setup.warn(TINY_INSTEAD.format(default=DEFAULT, cause=cause, tiny=TINY))
+            self._load(TINY, setup)
+            self.label = f"local/{TINY}"
+
+    def _load(self, name: str, setup: Setup) -> None:
         os.environ.setdefault("RUST_LOG", "off")  # it would log to stdout, where the answer goes
         import mistralrs
 
-        name = str(self.config.name)
         try:
-            folder = Path(name).expanduser()
-            if not folder.is_dir():
-                folder = _download(name, self.secrets.get("HF_TOKEN"))
+            folder = weights.prepare(name, self.secrets.get("HF_TOKEN"), setup)
             facts = json.loads((folder / "config.json").read_bytes())
-            small = sum(f.stat().st_size for f in folder.glob("*.safetensors")) < F32_BELOW_BYTES
-            precision = mistralrs.ModelDType.F32 if small else mistralrs.ModelDType.Auto
-            which = mistralrs.Which.Plain(model_id=str(folder), dtype=precision)
-            self._runner = mistralrs.Runner(which=which, token_source="none")
+            template = _chat_template(folder)
+            if shards := sorted(file.name for file in folder.glob("*.uqff")):
+                model = mistralrs.Which.Plain(model_id=str(folder), from_uqff=shards)
+            else:  # On a CPU full precision is fastest, and these weights are small enough for it.
+                model = mistralrs.Which.Plain(model_id=str(folder), dtype=mistralrs.ModelDType.F32)
+            self._engine = mistralrs.Runner(which=model, token_source="none", prefix_cache_n=2)
         except Exception as error:
-            raise InputError(f"cannot load '{name}' as a folder or a hub model: {error}") from None
-        self._own_context = facts.get("max_position_embeddings", self._own_context)
+            raise InputError(f"cannot load '{name}' as a folder or a hub model: {error}") from error
+        self._format = CallFormat(tagged='"content": "<tool_call>"' in template)
+        self._plain_system_prompt = "/system_override" in template
+        own_context = facts.get("max_position_embeddings", LARGEST_DEFAULT_CONTEXT)
+        self._own_context = min(own_context, LARGEST_DEFAULT_CONTEXT)
 
     def complete(self, request: Request) -> Reply:
         import mistralrs
 
-        tools = [tool["function"] for tool in request.tools] + [ANSWER_TOOL] * bool(request.tools)
-        grammar = {"grammar": _grammar(tools), "grammar_type": "json_schema"} if tools else {}
+        tools = [tool["function"] for tool in request.tools]
+        messages = self._format.render(request.messages, tools)
+        if self._plain_system_prompt:
+            # SmolLM3's template would add today's date, and so give other replies each day.
+            messages[0]["content"] += " /system_override"
+        grammar = {}
+        if tools:
+            rules = self._format.grammar(request.messages, tools, request.require_call)
+            grammar = {"grammar": rules, "grammar_type": "lark"}
         deadline = request.conversation.deadline
         try:
             asked = mistralrs.ChatCompletionRequest(
                 model="default",
-                messages=[_as_plain_text(message, tools) for message in request.messages],
+                messages=messages,
                 max_tokens=request.max_tokens,
                 temperature=self.config.temperature or 0.0,
+                enable_thinking=False,
                 **grammar,
             )
             with self._one_at_a_time:
                 deadline.check()
-                response = self._runner.send_chat_completion_request(asked)
+                response = self._engine.send_chat_completion_request(asked)
         except Exception as error:
             raise ModelError(str(error), status=400) from None
         choice, usage = response.choices[0], response.usage
         message = {"content": choice.message.content}
         if tools and choice.finish_reason != "length":
-            message = _as_call(choice.message.content or "")
+            message = self._format.parse(choice.message.content or "")
         return Reply(message, choice.finish_reason, usage.prompt_tokens, usage.completion_tokens, 0)
 
 
-def _download(name: str, token: str | None) -> Path:
-    from huggingface_hub import snapshot_download
-    from tqdm import tqdm
-
-    # The hub's own bars show for a cached model too, and stay open over our later lines.
-    with ExitStack() as open_bars:
-
-        class Bar(tqdm):  # type: ignore[type-arg]
-            def __init__(self, *args: Any, **options: Any) -> None:
-                options.pop("name", None)
-                options.update(leave=False, delay=1)
-                super().__init__(*args, **options)
-                open_bars.callback(self.close)
-
-            def display(self, *args: Any, **options: Any) -> None:
-                if self.format_dict["elapsed"] >= 1:
-                    super().display(*args, **options)
-
-        return Path(snapshot_download(name, allow_patterns=FILES, token=token, tqdm_class=Bar))
+def _check_memory_for_default() -> None:
+    """Refuse beforehand, since running out of memory kills a process without a word."""
+    needed = MEMORY_TO_RUN if weights.quantized_folder(DEFAULT).is_dir() else MEMORY_TO_QUANTIZE
+    available = available_memory()
+    if available < needed:
+        raise InputError(
+            f"it needs {weights.gigabytes(needed)} of memory,"
+            f" and {weights.gigabytes(available)} is available"
+        )
 
 
-def _grammar(tools: list[dict[str, Any]]) -> str:
-    calls = [
-        {
-            "type": "object",
-            "properties": {
-                "name": {"const": tool["name"]},
-                "arguments": _nested(tool["parameters"], f"/anyOf/{index}/properties/arguments"),
-            },
-            "required": ["name", "arguments"],
-            "additionalProperties": False,
-        }
-        for index, tool in enumerate(tools)
-    ]
-    # Lenient: a keyword that the grammar lacks, such as uniqueItems, is left to validation.
-    return json.dumps({"anyOf": calls, "x-guidance": {**COMPACT, "lenient": True}})
-
-
-def _nested(parameters: dict[str, Any], pointer: str) -> dict[str, Any]:
-    """A schema's references start at its root, which moves to `pointer` in the grammar."""
-    moved = json.loads(json.dumps(parameters).replace('"$ref": "#', f'"$ref": "#{pointer}'))
-    return {"additionalProperties": False, **moved}
-
-
-def _as_plain_text(message: dict[str, Any], tools: list[dict[str, Any]]) -> dict[str, str]:
-    """Many small models' chat templates know nothing of tools."""
-    role, text = message["role"], message.get("content") or ""
-    if role == "system" and tools:
-        listed = [f"- {t['name']}({_parameters(t)}): {t['description']}" for t in tools]
-        text = "\n".join([text, "Reply with one tool call in JSON. The tools:", *listed])
-    elif role == "tool":
-        role, text = "user", f"Result: {text}"
-    for call in message.get("tool_calls", []):
-        text += '{{"name": "{name}", "arguments": {arguments}}}'.format(**call["function"])
-    return {"role": role, "content": text}
-
-
-def _parameters(tool: dict[str, Any]) -> str:
-    return ", ".join(tool["parameters"].get("properties", {}))
-
-
-def _as_call(text: str) -> dict[str, Any]:
-    try:
-        call = json.loads(text)
-    except ValueError:
-        return {}
-    if call["name"] == ANSWER:
-        return {"content": call["arguments"]["text"]}
-    function = {"name": call["name"], "arguments": json.dumps(call["arguments"])}
-    return {"tool_calls": [{"function": function}]}
+def _chat_template(folder: Path) -> str:
+    """The text of the files that can hold the model's chat template."""
+    files = [*folder.glob("*.jinja"), *folder.glob("tokenizer_config.json")]
+    return "".join(file.read_text(encoding="utf-8") for file in files)

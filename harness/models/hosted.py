@@ -15,7 +15,7 @@ from harness.config import ModelConfig, Price
 from harness.errors import InputError
 from harness.inputs import nearest
 from harness.models import HOSTED_DEFAULTS, WAYS, catalogue
-from harness.models.base import FREE, Model, ModelError, Reply, Request
+from harness.models.base import FREE, Model, ModelError, Reply, Request, Setup
 from harness.secrets import Secrets
 
 # These look like passing failures by their status, and are not.
@@ -82,7 +82,7 @@ class Hosted(Model):
             return f"{self.label} needs {self._key_name}; set it in .env or in the environment"
         return None
 
-    def load(self) -> None:
+    def load(self, setup: Setup) -> None:
         # Some providers' settings reach litellm only through the environment.
         provider = self.config.provider
         prefixes = _SETTING_PREFIXES.get(provider, (provider.split("_")[0].upper(),))
@@ -103,8 +103,25 @@ class Hosted(Model):
             "cache_control_injection_points": _CACHE_MARKS if "claude" in self.label else None,
         }
 
+    def tool_options(self, request: Request) -> dict[str, Any]:
+        """The tools, and those wishes about calling them that this provider can take."""
+        if not request.tools:
+            return {}
+        wishes: dict[str, Any] = {}
+        # Claude refuses a forced call while it thinks.
+        if request.require_call and not ("claude" in self.label and self.config.reasoning_effort):
+            wishes["tool_choice"] = "required"
+        if request.forbid_parallel_calls:
+            wishes["parallel_tool_calls"] = False
+        if wishes:
+            supported = _litellm().get_supported_openai_params(
+                self.config.name, self.config.provider
+            )
+            wishes = {name: value for name, value in wishes.items() if name in (supported or ())}
+        return {"tools": request.tools, **wishes}
+
     def complete(self, request: Request) -> Reply:
-        options = {**self.options(), "tools": request.tools or None}
+        options = self.options() | self.tool_options(request)
         bodies: list[Any] = []
         try:
             response = _litellm().completion(

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from harness.config import ModelConfig
-from harness.models.base import FREE, ModelError, Reply, Request
+from harness.models.base import FREE, ModelError, Reply, Request, Setup
 from harness.models.hosted import Hosted
 from harness.secrets import Secrets
 
@@ -12,6 +12,8 @@ LARGEST_DEFAULT_CONTEXT = 32_768  # Ollama sets memory aside for all of it
 
 
 class Ollama(Hosted):
+    parallel_by_default = False
+
     def __init__(self, config: ModelConfig, secrets: Secrets) -> None:
         super().__init__(config, secrets)
         address = self.api_base or secrets.get("OLLAMA_API_BASE") or "localhost:11434"
@@ -24,10 +26,10 @@ class Ollama(Hosted):
     def context_tokens(self) -> int:
         return self.config.context_tokens or min(self._own_context, LARGEST_DEFAULT_CONTEXT)
 
-    def load(self) -> None:
+    def load(self, setup: Setup) -> None:
         import httpx
 
-        super().load()
+        super().load(setup)
         # If the server is down or lacks the model, the first request will say so.
         with suppress(httpx.HTTPError, httpx.InvalidURL, ValueError, KeyError, TypeError):
             shown = httpx.post(f"{self.api_base}/api/show", json={"model": self.config.name})
@@ -41,6 +43,10 @@ class Ollama(Hosted):
             "num_ctx": self.context_tokens,
             "extra_body": {"truncate": False, "shift": False},
         }
+
+    def tool_options(self, request: Request) -> dict[str, Any]:
+        """Ollama can neither force a call nor limit a reply to one, so it gets only the tools."""
+        return {"tools": request.tools or None}
 
     def complete(self, request: Request) -> Reply:
         try:

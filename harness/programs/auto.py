@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from harness.deadline import in_background
-from harness.drive import system_prompt
 from harness.errors import Halt, InputError
 from harness.inputs import suggest
+from harness.prompts import system_prompt
 from harness.run import Run
 from harness.runner import Conversation
 from harness.schemas import ask_for
@@ -43,7 +43,9 @@ class Auto:
             )
         run.plan.need(run.model(model).problem())
         place = None if cwd is None else self._boundary(name, os.fspath(cwd))
-        system = system_prompt(run, offer_memory=False)
+        allowed = [tool for tool in run.plan.allowed if wanted is None or tool in wanted]
+        files = run.visible_files(allowed, place or run.plan.workspace)
+        system = system_prompt(files, run.plan.memories, offer_memory=False)
         talk = run.conversation(name, system=system, model=model, tools=wanted, workspace=place)
         self._agents[name] = talk, asyncio.Lock()
 
