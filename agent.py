@@ -1,6 +1,6 @@
 """Start here: python agent.py run tasks/hello.md"""
 
-from harness.commands.cli import main
+from harness.cli.main import main
 
 if __name__ == "__main__":
     main()

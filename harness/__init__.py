@@ -21,6 +21,8 @@ def run_task(
     Raises InputError if it cannot start. Every other ending is in the result's `outcome`.
     """
     # Imported late, so that `--help` and `status` do not pay for it.
-    from harness import plan, report, session
+    from harness import report
+    from harness.app import prepare as plan
+    from harness.app import supervise as session
 
     return report.result(session.start(plan.prepare(file, config, model), yes))

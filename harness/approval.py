@@ -9,14 +9,14 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from harness.context import Context
-from harness.text import printable
+from harness.util.text import printable
 
 if TYPE_CHECKING:
-    from harness.deadline import Clock
     from harness.history import Call
     from harness.logger import Event, Journal
     from harness.runner import Conversation
     from harness.tools import Tool
+    from harness.util.deadline import Clock
 
 OBJECTIONS = {
     "no": "the user said no",

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from harness.errors import ToolError
-from harness.text import clip, diff
-from harness.workspace import write_atomically
+from harness.system.workspace import write_atomically
+from harness.util.text import clip, diff
 
 if TYPE_CHECKING:
-    from harness.run import Run
+    from harness.services import Run
 
 MAX_DIFF_CHARS = 8_000
 MAX_DIFFED_BYTES = 300_000  # comparing takes quadratic time

@@ -15,7 +15,7 @@ from pydantic import (
 from pydantic_core import PydanticCustomError
 
 from harness.errors import InputError
-from harness.inputs import line_of, parse_yaml, suggest
+from harness.util.inputs import line_of, parse_yaml, suggest
 
 
 def _number(value: Any) -> Any:

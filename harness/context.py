@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 from harness import changes
 from harness.errors import ToolError
-from harness.inputs import NOT_UTF8
+from harness.util.inputs import NOT_UTF8
 
 if TYPE_CHECKING:
     from harness.history import Call
     from harness.logger import Event
-    from harness.processes import Finished
     from harness.runner import Conversation
-    from harness.workspace import Workspace
+    from harness.system.processes import Finished
+    from harness.system.workspace import Workspace
 
 MAX_READ_BYTES = 50_000_000
 

@@ -6,15 +6,15 @@ import operator
 from typing import TYPE_CHECKING, Any
 
 from harness.changes import as_text
-from harness.criteria import Criterion, count_words
 from harness.errors import ToolError
-from harness.inputs import NOT_UTF8
 from harness.logger import of_type
-from harness.schemas import ask_for
-from harness.text import clip
+from harness.models.structured import ask_for
+from harness.parsing.criteria import Criterion, count_words
+from harness.util.inputs import NOT_UTF8
+from harness.util.text import clip
 
 if TYPE_CHECKING:
-    from harness.run import Run
+    from harness.services import Run
 
 Check = dict[str, Any]
 Verdict = tuple[bool, str]  # met, and the evidence

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.logger import Event
-from harness.text import clip, one_line
+from harness.util.text import clip, one_line
 
 Message = dict[str, Any]
 STANDARD_FIELDS = {"role", "content", "tool_calls", "tool_call_id"}

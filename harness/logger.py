@@ -7,9 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from harness.deadline import Clock
 from harness.errors import Halt, InputError
-from harness.secrets import Secrets
+from harness.util.deadline import Clock
+from harness.util.secrets import Secrets
 
 FORMAT = 1
 FILE_NAME = "journal.jsonl"

@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from harness.inputs import read_text
-from harness.markdown import items
-from harness.text import one_line
+from harness.util.inputs import read_text
+from harness.util.markdown import items
+from harness.util.text import one_line
 
 MAX_FILE_BYTES = 10_000_000
 MAX_ENTRY_CHARS = 500

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from harness.config import Action, PolicyFile, Rule
 from harness.errors import ToolError
-from harness.shell_words import commands_in, plain_words
+from harness.parsing.shell_words import commands_in, plain_words
+from harness.system.workspace import Workspace, matches
 from harness.tools import Tool, map_paths
-from harness.workspace import Workspace, matches
 
 
 class Decision(NamedTuple):

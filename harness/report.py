@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from harness.budget import Usage
-from harness.console import describe, ending_of, latest_header, model_of
+from harness.cli.console import describe, ending_of, latest_header, model_of
 from harness.logger import Event, of_type
-from harness.text import clip, dollars, fenced, inline, table
-from harness.workspace import write_atomically
+from harness.system.workspace import write_atomically
+from harness.util.text import clip, dollars, fenced, inline, table
 
 MAX_ROWS = 40
 NO_CALLS = "the model made no tool call, so it read and changed nothing for this answer"

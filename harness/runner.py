@@ -10,19 +10,20 @@ import itertools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from harness import evaluator, recovery
+from harness import evaluator
 from harness.context import Context
-from harness.deadline import Deadline, side_by_side
 from harness.errors import Halt, InputError, ToolError
 from harness.history import Call, History
+from harness.models import retry as recovery
 from harness.models.base import Model, Request
-from harness.replies import clean_reply
-from harness.text import clip
+from harness.models.replies import clean_reply
+from harness.system.workspace import Workspace
 from harness.tools import MAX_RESULT_CHARS, as_text, map_paths
-from harness.workspace import Workspace
+from harness.util.deadline import Deadline, side_by_side
+from harness.util.text import clip
 
 if TYPE_CHECKING:
-    from harness.run import Run
+    from harness.services import Run
 
 MAX_SECOND_CHANCES = 3
 WARN_AT_REPEATS = 3

@@ -5,11 +5,11 @@ import textwrap
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from harness import markdown
 from harness.config import FrontMatter, parse
 from harness.errors import InputError
-from harness.inputs import nearest, plain_spaces
-from harness.markdown import Item, Line
+from harness.util import markdown
+from harness.util.inputs import nearest, plain_spaces
+from harness.util.markdown import Item, Line
 
 SECTIONS = ("Task", "Allowed tools", "Cannot do", "Done means", "Driver")
 TASK, ALLOWED, CANNOT, DONE, DRIVER = SECTIONS

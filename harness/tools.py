@@ -12,9 +12,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from harness.arguments import validate
 from harness.config import ToolConfig
 from harness.errors import InputError
+from harness.parsing.arguments import validate
 
 PACKAGE = Path(__file__).resolve().parent
 # A wheel carries the project's files inside the package; a checkout has them beside it.

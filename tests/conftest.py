@@ -10,8 +10,9 @@ import pytest
 import yaml
 from scripted import Server
 
-from harness import logger, recovery
-from harness.commands.cli import dispatch
+from harness import logger
+from harness.cli.main import dispatch
+from harness.models import retry as recovery
 
 ROOT = Path(__file__).resolve().parent.parent
 KEY = "sk-made-up-0123456789abcdefghij"

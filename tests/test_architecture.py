@@ -31,10 +31,10 @@ def reachable_from(modules):
 
 def test_the_kernel_reaches_no_tool_no_command_and_no_way_to_a_model():
     reached = reachable_from(f"harness.{name}" for name in KERNEL)
-    assert {"harness.history", "harness.processes"} <= reached
-    leaves = ("tools", "harness.commands", "harness.session", "harness.mcp_tools", "litellm")
+    assert {"harness.history", "harness.system.processes"} <= reached
+    leaves = ("tools", "harness.cli.main", "harness.app.supervise", "harness.extras.mcp", "litellm")
     assert not [name for name in reached if name.startswith(leaves)]
-    assert not {"harness.programs.auto", "harness.models.hosted"} & reached
+    assert not {"harness.extras.programs.auto", "harness.models.hosted"} & reached
 
 
 @pytest.mark.parametrize(

@@ -154,5 +154,9 @@ def test_a_dry_run_imports_no_litellm_and_writes_nothing(project):
     before = sorted(project.root.rglob("*"))
     argv = [sys.executable, "-X", "importtime", ROOT / "agent.py", "run", "task.md", "--dry-run"]
     done = subprocess.run(argv, capture_output=True, text=True)
-    assert done.returncode == 0 and "harness.plan" in done.stderr and "litellm" not in done.stderr
+    assert (
+        done.returncode == 0
+        and "harness.app.prepare" in done.stderr
+        and "litellm" not in done.stderr
+    )
     assert sorted(project.root.rglob("*")) == before

@@ -5,7 +5,7 @@ import importlib
 from harness.config import Limits, ModelConfig
 from harness.errors import InputError
 from harness.models.base import Model
-from harness.secrets import Secrets
+from harness.util.secrets import Secrets
 
 # `provider: auto` takes the first of these whose key is set.
 HOSTED_DEFAULTS = {
@@ -16,20 +16,20 @@ HOSTED_DEFAULTS = {
 }
 # Any other provider is litellm's.
 WAYS = {
-    "local": "embedded.Embedded",
-    "ollama": "ollama.Ollama",
-    "ollama_chat": "ollama.Ollama",
-    "codex": "codex.Codex",
-    "copilot": "copilot.Copilot",
-    "gemini-cli": "gemini_cli.GeminiCli",
-    "opencode": "opencode.OpenCode",
+    "local": "models.embedded.Embedded",
+    "ollama": "models.ollama.Ollama",
+    "ollama_chat": "models.ollama.Ollama",
+    "codex": "extras.agent_clis.codex.Codex",
+    "copilot": "extras.agent_clis.copilot.Copilot",
+    "gemini-cli": "extras.agent_clis.gemini_cli.GeminiCli",
+    "opencode": "extras.agent_clis.opencode.OpenCode",
 }
 
 
 def create(config: ModelConfig, secrets: Secrets, limits: Limits) -> Model:
     config = _with_defaults(config, secrets)
-    module, name = WAYS.get(config.provider, "hosted.Hosted").split(".")
-    model: Model = getattr(importlib.import_module(f"{__name__}.{module}"), name)(config, secrets)
+    module, name = WAYS.get(config.provider, "models.hosted.Hosted").rsplit(".", 1)
+    model: Model = getattr(importlib.import_module(f"harness.{module}"), name)(config, secrets)
     capped = limits.max_cost_usd is not None or limits.max_total_tokens is not None
     if capped and not model.obeys_max_tokens:
         raise InputError(

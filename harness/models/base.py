@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from harness.config import ModelConfig, Price
-from harness.processes import Finished
-from harness.secrets import Secrets
+from harness.system.processes import Finished
+from harness.util.secrets import Secrets
 
 if TYPE_CHECKING:
     from harness.runner import Conversation

@@ -11,9 +11,9 @@ from harness.errors import InputError
 from harness.models import weights
 from harness.models.base import FREE, Model, ModelError, Reply, Request, Setup
 from harness.models.call_format import CallFormat
-from harness.secrets import Secrets
-from harness.system_memory import available_memory
-from harness.text import one_line
+from harness.system.machine import available_memory
+from harness.util.secrets import Secrets
+from harness.util.text import one_line
 
 DEFAULT = "HuggingFaceTB/SmolLM3-3B"
 TINY = "HuggingFaceTB/SmolLM2-135M-Instruct"

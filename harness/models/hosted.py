@@ -13,10 +13,11 @@ from typing import Any
 
 from harness.config import ModelConfig, Price
 from harness.errors import InputError
-from harness.inputs import nearest
-from harness.models import HOSTED_DEFAULTS, WAYS, catalogue
+from harness.models import HOSTED_DEFAULTS, WAYS
+from harness.models import prices as catalogue
 from harness.models.base import FREE, Model, ModelError, Reply, Request, Setup
-from harness.secrets import Secrets
+from harness.util.inputs import nearest
+from harness.util.secrets import Secrets
 
 # These look like passing failures by their status, and are not.
 _PERMANENT = re.compile("insufficient_quota|exceeded your current quota|Missing credentials")

@@ -6,7 +6,7 @@ from typing import Any
 from harness.config import ModelConfig
 from harness.models.base import FREE, ModelError, Reply, Request, Setup
 from harness.models.hosted import Hosted
-from harness.secrets import Secrets
+from harness.util.secrets import Secrets
 
 LARGEST_DEFAULT_CONTEXT = 32_768  # Ollama sets memory aside for all of it
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from harness.context import Context
 from harness.errors import InputError
-from harness.text import one_line
+from harness.util.text import one_line
 
 from ..emoji_benchmark import score, skill
 from ..emoji_benchmark.cases import held_out_name_in, without_held_out

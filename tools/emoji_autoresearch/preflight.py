@@ -4,9 +4,9 @@ import os
 import shutil
 
 from harness import approval
+from harness.app.prepare import Plan
 from harness.context import Context
 from harness.errors import InputError
-from harness.plan import Plan
 
 from .. import emoji_benchmark
 from ..emoji_benchmark import backends, report, skill

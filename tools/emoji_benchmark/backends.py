@@ -4,10 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from harness.app.prepare import Plan
 from harness.errors import InputError
-from harness.inputs import nearest, suggest
-from harness.models import HOSTED_DEFAULTS, WAYS, catalogue
-from harness.plan import Plan
+from harness.models import HOSTED_DEFAULTS, WAYS
+from harness.models import prices as catalogue
+from harness.util.inputs import nearest, suggest
 
 FORM = "provider:tier:label[:model[:reasoning_effort]]"
 TIERS = ("full", "mini")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from harness.errors import InputError
-from harness.inputs import suggest
+from harness.util.inputs import suggest
 
 KINDS = {"travel": "旅遊", "food": "食物", "culture": "文化"}
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from harness.context import Context
-from harness.deadline import side_by_side
 from harness.errors import ModelFailure
-from harness.schemas import ask_for
-from harness.workspace import write_atomically
+from harness.models.structured import ask_for
+from harness.system.workspace import write_atomically
+from harness.util.deadline import side_by_side
 
 from . import progress, prompts, score
 from .backends import Backend

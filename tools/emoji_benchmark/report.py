@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from harness.text import inline, table
+from harness.util.text import inline, table
 
 from .prompts import TOP_SCORES
 from .score import Answer, Puzzle, Sample, Summary

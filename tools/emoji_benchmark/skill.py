@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
+from harness.app.prepare import Plan
 from harness.errors import InputError
-from harness.inputs import parse_yaml, read_text
-from harness.plan import Plan
+from harness.util.inputs import parse_yaml, read_text
 
 NAME = "emoji-witty-zh-tw"
 FOLDER = f".agents/skills/{NAME}"

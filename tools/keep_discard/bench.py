@@ -8,9 +8,9 @@ from pathlib import Path
 
 from harness.context import Context
 from harness.errors import InputError, ToolError
-from harness.processes import Finished
-from harness.text import clip
-from harness.workspace import Workspace, changed
+from harness.system.processes import Finished
+from harness.system.workspace import Workspace, changed
+from harness.util.text import clip
 
 from .records import Discard, Record, save
 from .repository import Repository, covers

@@ -9,12 +9,12 @@ from typing import Any
 
 from harness import changes
 from harness.context import Context
-from harness.deadline import side_by_side
 from harness.errors import ModelFailure, ToolError
+from harness.models.structured import ask_for
 from harness.runner import Conversation
-from harness.schemas import ask_for
-from harness.text import one_line
-from harness.workspace import Workspace, matches
+from harness.system.workspace import Workspace, matches
+from harness.util.deadline import side_by_side
+from harness.util.text import one_line
 
 from . import prompts
 from .proposer import workspace_for

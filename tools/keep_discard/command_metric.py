@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.context import Context
 from harness.errors import ToolError
-from harness.text import CUT_MARK, clip, one_line
+from harness.util.text import CUT_MARK, clip, one_line
 
 from .bench import run_command
 from .records import save

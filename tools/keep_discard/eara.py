@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from harness.config import parse
 from harness.errors import InputError
-from harness.inputs import parse_yaml, read_text
+from harness.util.inputs import parse_yaml, read_text
 
 from . import prompts
 from .eara_keys import Template, Version2

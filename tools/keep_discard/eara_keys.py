@@ -6,7 +6,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from pydantic_core import PydanticCustomError
 
 from harness.config import Amount, Count, Section, Size, Word, one_of
-from harness.inputs import nearest
+from harness.util.inputs import nearest
 
 TYPO_LIKENESS = 0.8
 STANDARD_GATES = ("build", "lint", "test", "no_regression")  # in the order in which they run

@@ -4,7 +4,7 @@ from pathlib import Path
 from statistics import mean
 
 from harness.context import Context
-from harness.text import one_line, printable
+from harness.util.text import one_line, printable
 
 from . import checkers, noise, prompts
 from .bench import Bench, check_scope, check_untouched

@@ -10,10 +10,10 @@ from typing import Any
 
 from markdown_it import MarkdownIt
 
+from harness.app.prepare import Plan
 from harness.context import Context
 from harness.errors import InputError
-from harness.inputs import read_text
-from harness.plan import Plan
+from harness.util.inputs import read_text
 
 from . import eara, prompts
 from .command_metric import MetricCommand

@@ -11,7 +11,7 @@ from typing import Any
 
 from harness.context import Context
 from harness.errors import Halt, InputError, ModelFailure, ToolError
-from harness.text import one_line
+from harness.util.text import one_line
 
 from . import apply, bench, ledger, noise
 from .experiment import Experiment

@@ -4,8 +4,8 @@ import os
 import shutil
 from typing import Any
 
+from harness.app.prepare import Plan
 from harness.errors import InputError
-from harness.plan import Plan
 
 from . import ledger
 from .eara import FILE_NAME

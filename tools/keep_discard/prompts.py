@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from harness.text import clip, fenced, one_line
+from harness.util.text import clip, fenced, one_line
 
 from . import noise
 from .records import Record, last_keep, number

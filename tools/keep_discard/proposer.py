@@ -6,8 +6,8 @@ from pathlib import Path
 from harness import logger
 from harness.context import Context
 from harness.errors import InputError, ToolError
-from harness.models.agent_cli import AgentCli
-from harness.workspace import Workspace
+from harness.extras.agent_clis.base import AgentCli
+from harness.system.workspace import Workspace
 
 from . import prompts
 from .records import Discard

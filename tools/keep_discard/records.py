@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.context import Context
-from harness.workspace import write_atomically
+from harness.system.workspace import write_atomically
 
 from .settings import Measurement
 

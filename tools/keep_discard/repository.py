@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.context import Context
 from harness.errors import ToolError
-from harness.workspace import NOT_WALKED, is_env_file, matches
+from harness.system.workspace import NOT_WALKED, is_env_file, matches
 
 from .settings import Settings
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.errors import InputError
-from harness.workspace import Workspace
+from harness.system.workspace import Workspace
 
 from .eara import FILE_NAME
 from .eara_keys import Eara

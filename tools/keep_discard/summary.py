@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from harness.context import Context
-from harness.text import clip, dollars, fenced, inline, one_line, table
+from harness.util.text import clip, dollars, fenced, inline, one_line, table
 
 from . import noise
 from .records import Record, last_keep, number, save

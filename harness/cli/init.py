@@ -1,0 +1,87 @@
+"""`init`: write a starter project. It overwrites nothing."""
+
+import os
+import shlex
+import sys
+from argparse import Namespace
+from fnmatch import fnmatch
+from pathlib import Path
+
+from harness.errors import InputError
+from harness.tools import BUNDLED
+from harness.util.text import printable
+
+# pyproject.toml puts the same folders into a wheel, without the same leftovers.
+FOLDERS = (
+    *("policies", "tasks", ".agents"),
+    *("workspace/notes", "workspace/fix_tests", "workspace/optimize"),
+)
+LEFTOVERS = (".*", "__pycache__", "*.pyc", "auto-state.json", "results.tsv")
+EXAMPLE_ENTRY = b"  word_count: {risk: low}  # your own, in tools/word_count.py\n"
+# Not a copy: a checkout's memory.md may hold the notes of its runs.
+MEMORY = b"""# Memory
+
+<!-- One note to a list item, the newest last. A run adds a note only if you approve it. -->
+
+"""
+GITIGNORE = b""".env
+.venv/
+__pycache__/
+.*_cache/
+/logs/
+/reports/
+auto-state.json
+.autoresearch-runs/
+"""
+
+
+def init(args: Namespace) -> int:
+    folder, files = Path(args.folder), starter_files()
+    for name in files:  # first, so that no half of a project is left behind
+        for parent in (folder / name).parents:
+            if os.path.lexists(parent) and not parent.is_dir():
+                raise InputError(f"{parent} is not a folder; nothing was written")
+    kept = [name for name, content in files.items() if not _create(folder / name, content)]
+    lines = [f"kept {name}: it was there already" for name in kept]
+    if ".gitignore" in kept:
+        lines.append("make sure that your .gitignore lists .env, logs/ and reports/")
+    program = f"python {shlex.quote(os.path.abspath(sys.argv[0]))}"
+    lines += [
+        f"wrote {len(files) - len(kept)} files to {folder.resolve()}; next:",
+        *([] if folder.samefile(".") else [f"  cd {shlex.quote(str(folder))}"]),
+        f"  {program if sys.argv[0].endswith('.py') else 'agent-harness'} run tasks/hello.md",
+    ]
+    print(printable("\n".join(lines)))
+    return 0
+
+
+def starter_files() -> dict[str, bytes]:
+    config = (BUNDLED / "harness.yaml").read_bytes().replace(b"\r\n", b"\n")
+    files = {
+        "harness.yaml": config.replace(b"\ntools:\n", b"\ntools:\n" + EXAMPLE_ENTRY, 1),
+        "memory.md": MEMORY,
+        ".gitignore": GITIGNORE,
+        ".env.example": (BUNDLED / ".env.example").read_bytes(),
+        "tools/word_count.py": Path(__file__).with_name("example_tool.py").read_bytes(),
+    }
+    for folder in FOLDERS:
+        for file in sorted((BUNDLED / folder).rglob("*")):
+            parts = file.relative_to(BUNDLED / folder).parts
+            if file.is_file() and not any(map(_is_leftover, parts)):
+                files[file.relative_to(BUNDLED).as_posix()] = file.read_bytes()
+    return files
+
+
+def _is_leftover(name: str) -> bool:
+    return name != ".gitignore" and any(fnmatch(name, glob) for glob in LEFTOVERS)
+
+
+def _create(path: Path, content: bytes) -> bool:
+    """False if anything is there, even a link to nowhere."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with path.open("xb") as file:
+            file.write(content)
+    except FileExistsError:
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""Codex, Copilot, Gemini CLI and OpenCode, each used as a model."""

@@ -1,0 +1,1 @@
+"""The machine: the workspace, the project folder, processes and the sandbox."""

@@ -1,0 +1,231 @@
+"""Odd replies and provider errors, through real litellm."""
+
+import json
+import re
+
+import pytest
+from conftest import KEY
+from scripted import Raw, call, error, reply
+
+from harness.util.deadline import Deadline
+
+USAGE = {"prompt_tokens": 9, "completion_tokens": 0, "total_tokens": 9}
+LIST = call("list_files")
+
+
+def with_id(id):
+    return {**LIST, "id": id}
+
+
+def assistant_turn(server, request=-1):
+    return next(m for m in server.requests[request]["messages"] if m["role"] == "assistant")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"choices": [], "usage": USAGE},
+        {"usage": USAGE},
+        {"choices": [{"index": 0, "message": None, "finish_reason": "stop"}], "usage": USAGE},
+        {**reply(), "usage": USAGE},
+        {**reply(content=" \n"), "usage": USAGE},
+    ],
+)
+def test_an_empty_reply_is_counted_retried_and_then_a_named_failure(project, server, body):
+    ran = project.run(Raw(body), flags=["--json"])
+    assert (ran.code, ran.json["usage"]["tokens"]) == (4, 27)
+    assert "the reply was empty" in project.report()
+    assert server.requests[0] == server.requests[2]
+    assert project.run(Raw(body), "Done.").code == 0
+
+
+def test_empty_content_beside_a_call_is_not_sent_back(project, server):
+    assert project.run(reply(LIST, content=""), "Done.").code == 0
+    assert assistant_turn(server).get("content") is None
+
+
+@pytest.mark.parametrize("arguments", ["", "  ", None, "null"])
+def test_blank_arguments_mean_none(project, server, arguments):
+    project.run({**LIST, "function": {"name": "list_files", "arguments": arguments}}, "Done.")
+    assert project.statuses() == ["ok"]
+    assert assistant_turn(server)["tool_calls"][0]["function"]["arguments"] == "{}"
+
+
+@pytest.mark.parametrize(
+    "arguments, said",
+    [
+        ('{"path": "a', 'not valid JSON: {"path": "a'),
+        ("[1]", "not a JSON object"),
+        ('{"path": NaN}', "not valid JSON"),
+        ('{"path": "a", "content": "\\ud83d"}', "surrogate"),
+        pytest.param('{"a":' * 40 + "1" + "}" * 40, "nested deeper", id="deep"),
+        pytest.param("[" * 100_000, "nested deeper", id="deeper"),
+        pytest.param(json.dumps({"content": "x" * 1_000_001}), "longer than", id="huge"),
+    ],
+)
+def test_broken_arguments_run_nothing_and_leave_the_history(project, server, arguments, said):
+    project.write("workspace/a", "old")
+    assert project.run(call("write_file", arguments), "Done.").code == 0
+    assert project.read("workspace/a") == "old" and said in server.results()[0]
+    assert assistant_turn(server)["tool_calls"][0]["function"]["arguments"] == "{}"
+    assert [*project.events("model_reply")[0]["raw"].values()] == [arguments]
+
+
+@pytest.mark.parametrize(
+    "cut",
+    [
+        reply(call("write_file", path="a.txt", content="ha"), finish="length"),
+        reply(content="The answer i", finish="length"),
+        reply(reasoning_content="Let me thi", finish="length"),
+    ],
+)
+def test_a_cut_off_reply_is_never_used(project, server, cut):
+    project.write("workspace/a.txt", "whole")
+    assert project.run(cut, "Done.").out == "Done.\n"
+    assert "smaller pieces" in server.requests[1]["messages"][-1]["content"]
+    assert project.run(cut).code == 4
+    assert (len(server.requests), project.read("workspace/a.txt")) == (5, "whole")
+
+
+def test_only_empty_or_colliding_ids_are_rewritten(project, server):
+    absent = {key: value for key, value in LIST.items() if key != "id"}
+    first = [with_id("c"), with_id("c"), with_id(""), absent, with_id("call__thought__QUJD/+=")]
+    assert project.run(first, with_id("c"), "Done.").code == 0
+    ids = [event["id"] for event in project.events("tool_call")]
+    assert (ids[0], ids[4], len(set(ids))) == ("c", "call__thought__QUJD/+=", 6)
+    assert all(re.fullmatch("[a-z0-9]{9}", ids[n]) for n in (1, 2, 5))
+
+
+AS_JSON = '{"name":"write_file","arguments":{"path":"a","content":"x"}}'
+
+
+@pytest.mark.parametrize("text", [AS_JSON, f"```json\n{AS_JSON}\n```", "<function=write_file>"])
+def test_a_call_written_as_text_is_corrected_and_then_fails(project, server, text):
+    ran = project.run(text)
+    assert ran.code == 4 and "does it support tool calls" in ran.err
+    assert "as text" in server.requests[1]["messages"][-1]["content"]
+    assert not project.events("tool_call")
+
+
+@pytest.mark.parametrize("text", [f"A call looks like {AS_JSON}.", '{"name": "Ada", "age": 3}'])
+def test_prose_that_quotes_a_call_is_an_answer(project, text):
+    assert project.run(text).out == text + "\n"
+    assert not project.events("tool_call")
+
+
+def test_an_invented_tool_is_an_error_and_the_next_call_is_answered(project, server):
+    ran = project.run([call("reed_file"), call("a b!"), LIST], "Done.", flags=["--json"])
+    assert project.statuses() == ["invalid", "invalid", "ok"]
+    assert "read_file" in server.results()[0] and ran.json["usage"]["tool_calls"] == 3
+
+
+@pytest.mark.parametrize("demanded", [True, False])
+def test_reasoning_goes_back_unless_the_server_refuses_it(project, server, demanded):
+    def picky(then):
+        def step(body):
+            has = "reasoning_content" in json.dumps(body)
+            return then if has == demanded else error(400, "bad field: reasoning_content")
+
+        return step
+
+    second = reply(call("list_files", path="."), reasoning_content="s")
+    refusals = [] if demanded else [picky(None)]
+    steps = [reply(LIST, reasoning_content="r"), *refusals, picky(second), picky("Done.")]
+    assert project.run(*steps).code == 0
+    assert len(server.requests) == 3 + len(refusals)
+
+
+def test_a_lone_surrogate_in_text_or_a_file_name_is_cleaned(project, server):
+    (project.workspace / "bad\udcff").touch()
+    ran = project.run(reply(LIST, content="a\ud83d"), "b\ud83d")
+    assert (ran.code, ran.out, server.results()) == (0, "b\ufffd\n", ["bad\ufffd"])
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [error(400), error(401), error(402), error(404), error(429, "insufficient_quota: pay up")],
+)
+def test_a_permanent_error_is_not_retried(project, server, failure):
+    assert project.run(LIST, failure).code == 4
+    assert len(server.requests) == 2
+    assert project.report().startswith("# Outcome: model failure")
+
+
+@pytest.mark.parametrize("status", [408, 429, 500, 503, 529])
+def test_a_passing_error_is_retried_a_bounded_number_of_times(project, server, status):
+    assert project.run(error(status), error(status), "Done.").code == 0
+    assert project.cli("replay").code == 0
+    assert project.run(error(status)).code == 4
+    assert len(server.requests) == 3 + 5 and len(project.events("model_error")) == 5
+
+
+def test_retry_after_is_obeyed(project, monkeypatch):
+    waits = []
+    monkeypatch.setattr(Deadline, "sleep", lambda self, seconds: waits.append(seconds))
+    assert project.run(error(429, retry_after="7"), error(500), "Done.").code == 0
+    assert waits == [7, 0.02]
+
+
+def test_a_server_that_is_down_is_a_failure_that_costs_nothing(project, server):
+    server.close()
+    assert project.run().code == 4
+    assert [event["may_be_billed"] for event in project.events("model_error")] == [False] * 5
+
+
+def test_a_key_reaches_no_journal_report_console_or_model(project, server):
+    project.configure(logging={"tool_calls": "logs/t.jsonl", "llm_calls": "logs/m.jsonl"})
+    project.write("workspace/long", "x" * 15_990 + KEY + "\n")
+    project.write("workspace/short", f"key = {KEY}\n")
+    calls = [
+        call("read_file", path="long"),
+        call("read_file", path="long", column=16_001),
+        call("search_files", query="key ="),
+        call("run_shell", command="head -c 7960 long; cat short; cat long long long long long"),
+        call("write_file", path="short", content="gone"),
+    ]
+    ran = project.run(calls, error(401, f"Incorrect key: {KEY}"))
+    stored = [p.read_bytes().decode(errors="replace") for p in project.root.glob("[lr]*/**/*.*")]
+    for text in [ran.out, ran.err, json.dumps(server.requests), *stored]:
+        assert KEY[:8] not in text and KEY[-8:] not in text
+    assert "Incorrect key: [redacted]" in ran.err and len(stored) == 4
+
+
+def test_claude_gets_cache_marks_and_its_signed_thinking_back(project, server):
+    def answer(*blocks):
+        usage = {"input_tokens": 10, "output_tokens": 5, "cache_read_input_tokens": 1000}
+        stop = "tool_use" if blocks[-1]["type"] == "tool_use" else "end_turn"
+        facts = {"id": "m", "type": "message", "role": "assistant", "model": "claude-haiku-4-5"}
+        return Raw({**facts, "content": blocks, "stop_reason": stop, "usage": usage})
+
+    thinking = {"type": "thinking", "thinking": "hm", "signature": "c2ln"}
+    use = {"type": "tool_use", "id": "toolu_1", "name": "list_files", "input": {}}
+    model = {"provider": "anthropic", "name": "claude-haiku-4-5", "api_base": server.url[:-3]}
+    project.configure(model=model)
+    steps = answer(thinking, use), answer({"type": "text", "text": "Done."})
+    usage = project.run(*steps, flags=["--json"]).json["usage"]
+    sent = server.requests[1]
+    assert "cache_control" in sent["system"][-1] and "cache_control" in str(sent["messages"][-1])
+    assert sent["messages"][1]["content"][0] == thinking
+    assert (usage["tokens"], usage["cost_usd"]) == (2030, pytest.approx(2 * (10 + 100 + 25) / 1e6))
+
+
+def test_gemini_gets_its_thought_signature_back(project, server):
+    def answer(*parts):
+        usage = {"promptTokenCount": 10, "candidatesTokenCount": 5, "totalTokenCount": 15}
+        candidate = {"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}
+        return Raw({"candidates": [candidate] if parts else [], "usageMetadata": usage})
+
+    use = {"functionCall": {"name": "list_files", "args": {}}, "thoughtSignature": "c2ln"}
+    project.write("harness.yaml", "model: {provider: auto}")
+    project.write(".env", f"GEMINI_API_KEY={KEY}\nGEMINI_API_BASE={server.url}")
+    ran = project.run(answer(), answer(use), answer({"text": "Done."}), flags=["--json"])
+    assert (ran.json["answer"], ran.json["usage"]["tokens"]) == ("Done.", 45)
+    assert server.requests[2]["contents"][1]["parts"][0]["thoughtSignature"] == "c2ln"
+
+
+@pytest.mark.parametrize("provider", ["OPENAI", "OPENROUTER"])
+def test_the_default_models_of_auto_make_a_tool_call(project, server, provider):
+    project.write("harness.yaml", "model: {provider: auto}")
+    project.write(".env", f"{provider}_API_KEY={KEY}\n{provider}_API_BASE={server.url}")
+    ran = project.run(LIST, "Done.")
+    assert (ran.code, project.statuses()) == (0, ["ok"]) and "provider: auto" in ran.err
