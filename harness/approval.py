@@ -1,43 +1,61 @@
-"""Questions for a person. Without a terminal nobody is asked, and the answer is no."""
+"""Questions for a person. With nobody there to ask, the answer is no, at once."""
 
-from __future__ import annotations
-
-import json
-import sys
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from typing import Protocol
 
-from harness.context import Context
-from harness.util.text import printable
+from harness.logger import Event, Journal
+from harness.tools import Verdict
+from harness.util.deadline import Clock
+from harness.util.secrets import Secrets
 
-if TYPE_CHECKING:
-    from harness.history import Call
-    from harness.logger import Event, Journal
-    from harness.runner import Conversation
-    from harness.tools import Tool
-    from harness.util.deadline import Clock
-
-OBJECTIONS = {
+# The answers that no person gave. The journal keeps them apart from a real yes or no.
+BY_FLAG = "--yes"
+BY_NOBODY = "no_terminal"
+DENIAL_REASONS = {
     "no": "the user said no",
-    "no_terminal": "it needs approval, and there is no terminal to ask at; --yes would give it",
+    BY_NOBODY: "it needs approval, and there is no terminal to ask at; --yes would give it",
 }
 
 
-def has_terminal() -> bool:
-    return sys.stdin is not None and not sys.stdin.closed and sys.stdin.isatty()
+@dataclass(frozen=True)
+class Question:
+    text: str
+    choices: tuple[str, ...] = ("yes", "no")
 
 
-def ask(question: str, choices: tuple[str, ...] = ("yes", "no")) -> str:
-    """Anything but a choice or its first letter is a no."""
-    print(printable(question), end=" ", file=sys.stderr, flush=True)
-    typed = sys.stdin.readline().strip().lower()
-    return next((choice for choice in choices if typed in (choice, choice[0])), "no")
+class Person(Protocol):
+    """Whoever answers a run's questions: someone at a terminal, `--yes`, or nobody."""
+
+    is_present: bool  # whether anybody reads the questions
+
+    def ask(self, question: Question) -> str:
+        """Return one of the question's choices, or BY_FLAG, or BY_NOBODY."""
+
+
+class AlwaysYes:
+    is_present = False
+
+    def ask(self, question: Question) -> str:
+        return BY_FLAG
+
+
+class Nobody:
+    is_present = False
+
+    def ask(self, question: Question) -> str:
+        return BY_NOBODY
 
 
 class Approver:
-    def __init__(self, journal: Journal, clock: Clock, yes: bool) -> None:
-        self._journal, self._clock, self.yes = journal, clock, yes
+    """Asks one question at a time, records each answer, and remembers "always"."""
+
+    def __init__(self, person: Person, journal: Journal, secrets: Secrets, clock: Clock) -> None:
+        self.person = person
+        self._journal = journal
+        self._secrets = secrets
+        self._clock = clock
         self._always: set[str] = set()
         self._one_at_a_time = threading.Lock()
 
@@ -45,35 +63,22 @@ class Approver:
         if event["type"] == "approval" and event["answer"] == "always":
             self._always.add(event["subject"])
 
-    def objection(self, talk: Conversation, tool: Tool, call: Call) -> str | None:
-        """Why a tool call may not run. None if it is approved."""
-        return self.objection_to(
-            tool.name, call.facts()["about"], lambda: _preview(talk, tool, call)
-        )
-
-    def objection_to(self, subject: str, about: str, preview: Callable[[], str]) -> str | None:
-        """`always` holds for the same subject, for the rest of this run."""
+    def ask(self, subject: str, about: str, preview: Callable[[], str]) -> Verdict:
+        """Get approval. "always" holds for the same subject, such as a tool, for the whole run."""
         with self._one_at_a_time:
-            if self.yes:
-                answer = "--yes"
-            elif subject in self._always:
+            if subject in self._always:
                 answer = "always"
-            elif not has_terminal():
-                answer = "no_terminal"
             else:
-                shown = self._journal.secrets.clean(f"\n{subject} needs approval:\n{preview()}")
-                with self._clock.paused():
-                    question = "Allow? [y]es, [n]o, [a]lways in this run:"
-                    answer = ask(f"{shown.rstrip()}\n{question}", ("yes", "no", "always"))
+                # A preview runs the tool's code and may be slow, so make it only for a reader.
+                shown = preview() if self.person.is_present else about
+                text = f"\n{subject} needs approval:\n{shown.rstrip()}\nAllow?"
+                answer = self.put(Question(text, ("yes", "no", "always")))
             self._journal.write("approval", subject=subject, about=about, answer=answer)
-        return OBJECTIONS.get(answer)
+        if answer in ("yes", "always", BY_FLAG):
+            return Verdict("allowed")
+        return Verdict("denied", DENIAL_REASONS.get(answer, DENIAL_REASONS["no"]))
 
-
-def _preview(talk: Conversation, tool: Tool, call: Call) -> str:
-    arguments = json.dumps(call.arguments, indent=2, ensure_ascii=False, default=str)
-    if not hasattr(tool.module, "preview"):
-        return arguments
-    try:
-        return str(tool.invoke("preview", talk.resolved(call), Context(talk, call)))
-    except Exception as error:
-        return f"{arguments}\n(no preview: {error})"
+    def put(self, question: Question) -> str:
+        """Put any question to the person. The wait is not charged to the wall limit."""
+        with self._clock.paused():
+            return self.person.ask(Question(self._secrets.redact(question.text), question.choices))

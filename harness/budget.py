@@ -1,7 +1,6 @@
-"""The budget. A call's worst case is reserved before it is sent, so a cap is never passed."""
+"""The budget. A model call's worst case is reserved before it is sent, so no cap is ever passed."""
 
 import math
-import threading
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,144 +14,150 @@ SMALLEST_REPLY = 16  # tokens; less is not worth a call
 
 @dataclass
 class Usage:
-    """What the journal says was spent."""
+    """What was spent, folded from the journal's events. So a resumed run carries its spend over."""
 
     llm_calls: int = 0
     tool_calls: int = 0
     tokens: int = 0
     cost_usd: float = 0.0
-    unpriced: int = 0  # replies whose cost is unknown, which is not zero
-    # Requests whose true usage nobody told us. They count at their worst case.
+    unpriced: int = 0  # replies whose cost is unknown, which is not the same as zero
+    # Requests whose true usage nobody has told us, by number. They count at their worst case.
     reserved: dict[int, Event] = field(default_factory=dict)
-    _not_begun: set[str] = field(default_factory=set)  # a resumed run counts these calls again
+    in_flight: set[int] = field(default_factory=set)
+    _not_started: set[str] = field(default_factory=set)
 
     def apply(self, event: Event) -> None:
         match event["type"]:
             case "tool_call":
                 self.tool_calls += 1
-                self._not_begun.add(event["id"])
+                self._not_started.add(event["id"])
             case "tool_started" | "tool_result":
-                self._not_begun.discard(event["id"])
-            case "run_resumed":
-                self.tool_calls -= len(self._not_begun)
-                self._not_begun.clear()
+                self._not_started.discard(event["id"])
             case "model_request":
                 self.llm_calls += 1
                 self.reserved[event["request"]] = event
+                self.in_flight.add(event["request"])
             case "model_reply":
-                self.tokens += event["tokens"] or 0
+                self.in_flight.discard(event["request"])
                 self.cost_usd += event["cost_usd"] or 0
-                self.unpriced += event["cost_usd"] is None
+                if event["cost_usd"] is None:
+                    self.unpriced += 1
                 if event["tokens"] is not None:
+                    self.tokens += event["tokens"]
                     del self.reserved[event["request"]]
-            case "model_error" if not event["may_be_billed"]:
-                del self.reserved[event["request"]]
+            case "model_error":
+                self.in_flight.discard(event["request"])
+                if not event["may_be_billed"]:
+                    del self.reserved[event["request"]]
+            case "run_resumed":  # Calls that never started pass the gate again, and count then.
+                self.tool_calls -= len(self._not_started)
+                self._not_started.clear()
+                self.in_flight.clear()
 
-    def worst_case(self, name: str) -> float:
-        return getattr(self, name) + sum(event[name] or 0 for event in self.reserved.values())
+    def known_cost(self) -> float | None:
+        if self.unpriced or any(event["cost_usd"] is None for event in self.reserved.values()):
+            return None
+        return round(self.cost_usd, 8)
 
-    def as_json(self) -> dict[str, Any]:
-        unknown = self.unpriced or any(e["cost_usd"] is None for e in self.reserved.values())
-        cost = None if unknown else round(self.cost_usd, 8)
-        counts = {"llm_calls": self.llm_calls, "tool_calls": self.tool_calls}
-        return {**counts, "tokens": self.tokens, "cost_usd": cost}
-
-    @classmethod
-    def of(cls, events: list[Event]) -> "Usage":
-        usage = cls()
-        for event in events:
-            usage.apply(event)
-        return usage
+    def totals(self) -> dict[str, Any]:
+        counts = {"llm_calls": self.llm_calls, "tool_calls": self.tool_calls, "tokens": self.tokens}
+        return {**counts, "cost_usd": self.known_cost()}
 
 
 class Budget:
     """Promises only what it can see: the provider's own count, at the price that we know."""
 
     def __init__(self, limits: Limits, journal: Journal) -> None:
-        self.limits, self.used, self._journal = limits, Usage(), journal
-        self._settled = threading.Condition(journal.lock)
-        self._in_flight: set[int] = set()
+        self.limits = limits
+        self.used = Usage()
+        self._journal = journal
         self._warned: set[str] = set()
-        self._lost_count = False
+        self._unpriced_before_resume = 0
 
     def apply(self, event: Event) -> None:
         self.used.apply(event)
-        if event["type"] == "model_request":
-            self._in_flight.add(event["request"])
-        elif event["type"] in ("model_reply", "model_error"):
-            self._in_flight.discard(event["request"])
-            self._lost_count |= event.get("cost_usd", 0) is None
-            with self._settled:
-                self._settled.notify_all()
-        elif event["type"] == "run_resumed":
-            self._in_flight.clear()
-            self._lost_count = False
+        if event["type"] == "run_resumed":
+            self._unpriced_before_resume = self.used.unpriced
 
-    def left(self, limit: str, deadline: Deadline) -> float:
-        """How much of a limit remains. Warns once, at the configured share."""
-        if (allowed := getattr(self.limits, limit)) is None:
-            return math.inf
-        spent = {
-            "max_llm_calls": self.used.llm_calls,
-            "max_tool_calls": self.used.tool_calls,
-            "max_wall_seconds": deadline.clock.elapsed(),
-            "max_total_tokens": self.used.tokens,
-            "max_cost_usd": self.used.cost_usd,
-        }[limit]
-        if spent >= allowed * self.limits.warn_at_percentage / 100 and limit not in self._warned:
-            self._warned.add(limit)
-            self._journal.write("warning", text=f"budget: {spent:g} of {limit} = {allowed:g} used")
-        name = {"max_total_tokens": "tokens", "max_cost_usd": "cost_usd"}.get(limit)
-        return allowed - (self.used.worst_case(name) if name else spent)
-
-    def check(self, counter: str, deadline: Deadline) -> None:
-        """Before every call of either kind. `counter` names the limit that this call uses up."""
+    def check(self, limit: str, deadline: Deadline) -> None:
+        """End the run unless there is time left, and one more call under `limit`."""
         deadline.check()
-        if self.left(counter, deadline) <= 0:
-            raise self.spent(counter)
-        self.left("max_wall_seconds", deadline)
-        # Only a provider that ignores `max_tokens` can bring this about.
-        if self.used.tokens > (self.limits.max_total_tokens or math.inf):
-            raise self.spent("max_total_tokens")
-        if self.used.cost_usd > (self.limits.max_cost_usd or math.inf):
-            raise self.spent("max_cost_usd")
+        if self.left(limit) <= 0:
+            raise self.spent(limit)
+        self._warn_if_near("max_wall_seconds", deadline.clock.elapsed())
+        for cap in ("max_total_tokens", "max_cost_usd"):
+            # Only a provider that ignores `max_tokens` can have passed one of these.
+            if self._used(cap) > self._allowed(cap):
+                raise self.spent(cap)
 
     def reserve(
         self, conversation: str, prompt: int, wanted: int, price: Price | None, deadline: Deadline
     ) -> Event:
-        """Announce a model call of at most `prompt` tokens in. Its reply is shrunk to fit."""
-        with self._settled:
-            while True:
-                self.check("max_llm_calls", deadline)
-                room, limit = self._room_for_reply(prompt, price, deadline)
-                if room >= wanted or not self._in_flight:
-                    break
-                self._settled.wait(POLL_SECONDS)  # calls in flight will give some back
-            if room < min(wanted, SMALLEST_REPLY):
-                raise self.spent(limit, f"cannot cover a call of up to {prompt:,} tokens in")
-            allowance = int(min(wanted, room))
-            return self._journal.write(
-                "model_request",
-                conversation=conversation,
-                request=self.used.llm_calls + 1,
-                max_tokens=allowance,
-                shrunk_by=limit if allowance < wanted else None,
-                tokens=prompt + allowance,
-                cost_usd=price.of(prompt, allowance) if price else None,
-            )
+        """Announce a model call of at most `prompt` tokens in and `wanted` tokens out.
 
-    def _room_for_reply(
-        self, prompt: int, price: Price | None, deadline: Deadline
-    ) -> tuple[float, str]:
-        by_tokens = self.left("max_total_tokens", deadline) - prompt
-        by_cost = math.inf
-        if self.limits.max_cost_usd is not None:
-            if price is None or self._lost_count:
-                raise self.spent("max_cost_usd", "cannot be kept: a reply's cost is unknown")
-            dollars = self.left("max_cost_usd", deadline) - price.of(prompt, 0)
-            if dollars < 0 or price.output_per_million:
-                by_cost = dollars / (price.of(0, 1) or 1)
-        return min((by_tokens, "max_total_tokens"), (by_cost, "max_cost_usd"))
+        If that does not fit, wait for the calls in flight, which will give some back. Then shrink
+        the reply to what is left. If that is too little, end the run.
+        """
+        while True:
+            with self._journal.transaction():
+                self.check("max_llm_calls", deadline)
+                room, limit = self._room_for_reply(prompt, price)
+                if room >= wanted or not self.used.in_flight:
+                    if room < min(wanted, SMALLEST_REPLY):
+                        raise self.spent(
+                            limit, f"cannot cover a call of up to {prompt:,} tokens in"
+                        )
+                    allowance = int(min(wanted, room))
+                    return self._journal.write(
+                        "model_request",
+                        conversation=conversation,
+                        request=self.used.llm_calls + 1,
+                        max_tokens=allowance,
+                        shrunk_by=limit if allowance < wanted else None,
+                        tokens=prompt + allowance,
+                        cost_usd=price.of(prompt, allowance) if price else None,
+                    )
+            deadline.sleep(POLL_SECONDS)
+
+    def left(self, limit: str) -> float:
+        """How much of a limit remains, with every open reservation at its worst case."""
+        used = self._used(limit)
+        self._warn_if_near(limit, used)
+        for reservation in self.used.reserved.values():
+            if limit == "max_total_tokens":
+                used += reservation["tokens"]
+            elif limit == "max_cost_usd":
+                used += reservation["cost_usd"] or 0
+        return self._allowed(limit) - used
 
     def spent(self, limit: str, how: str = "is spent") -> Halt:
-        return Halt("budget", f"{limit} = {getattr(self.limits, limit):.10g} {how}")
+        """The exception that ends the run because of this limit."""
+        return Halt("budget", f"{limit} = {self._allowed(limit):.10g} {how}")
+
+    def _room_for_reply(self, prompt: int, price: Price | None) -> tuple[float, str]:
+        """Return how many tokens a reply may have, and the limit that says so."""
+        by_tokens = (self.left("max_total_tokens") - prompt, "max_total_tokens")
+        if self.limits.max_cost_usd is None:
+            return by_tokens
+        if price is None or self.used.unpriced > self._unpriced_before_resume:
+            raise self.spent("max_cost_usd", "cannot be kept: a reply's cost is unknown")
+        dollars = self.left("max_cost_usd") - price.of(prompt, 0)
+        return min(by_tokens, (price.output_tokens_for(dollars), "max_cost_usd"))
+
+    def _allowed(self, limit: str) -> float:
+        allowed: float | None = getattr(self.limits, limit)
+        return math.inf if allowed is None else allowed
+
+    def _used(self, limit: str) -> float:
+        return {
+            "max_llm_calls": self.used.llm_calls,
+            "max_tool_calls": self.used.tool_calls,
+            "max_total_tokens": self.used.tokens,
+            "max_cost_usd": self.used.cost_usd,
+        }[limit]
+
+    def _warn_if_near(self, limit: str, used: float) -> None:
+        allowed = self._allowed(limit)
+        if limit not in self._warned and used >= allowed * self.limits.warn_at_percentage / 100:
+            self._warned.add(limit)
+            self._journal.write("warning", text=f"budget: {used:g} of {limit} = {allowed:g} used")

@@ -1,5 +1,6 @@
 """Every key of harness.yaml, of a policy file and of a task's front matter."""
 
+import math
 import shlex
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -40,6 +41,7 @@ Count = Annotated[int, Field(ge=0), BeforeValidator(_number)]
 Size = Annotated[int, Field(gt=0), BeforeValidator(_number)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_number)]
 Word = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
+ModelSpec = str | dict[str, Any]  # `provider/name`, or keys of the `model` section
 Action = Literal["allow", "ask", "deny"]
 SandboxMode = Annotated[Literal["off", "auto", "required"], one_of("off", "auto", "required")]
 
@@ -73,6 +75,12 @@ class Price(Section):
         cost = input_tokens * self.input_per_million + output_tokens * self.output_per_million
         return cost / 1e6
 
+    def output_tokens_for(self, dollars: float) -> float:
+        """How many tokens of output that much money buys."""
+        if self.output_per_million:
+            return dollars / self.of(0, 1)
+        return math.inf if dollars >= 0 else 0
+
 
 class ModelConfig(Section):
     provider: Word = "auto"
@@ -83,7 +91,8 @@ class ModelConfig(Section):
     reasoning_effort: Word | None = None
     context_tokens: Size | None = None
     price: Price | None = None
-    parallel_tool_calls: bool | None = None  # off by default for local and Ollama models
+    small: bool | None = None  # by default, local and Ollama models are
+    parallel_tool_calls: bool | None = None  # by default, off for a small model
 
     @model_validator(mode="before")
     @classmethod
@@ -207,6 +216,13 @@ class Config(Section):
         # Commenting out every tool must not switch the default ones on.
         blank = isinstance(data, dict) and data.get("tools", {}) is None
         return {**data, "tools": {}} if blank else data
+
+    def server_of(self, tool: str) -> str | None:
+        """The MCP server that a tool belongs to by its name, if any."""
+        for server in self.mcp:
+            if tool.startswith(f"{server}__"):
+                return server
+        return None
 
 
 class FrontMatter(Section):

@@ -1,107 +1,125 @@
-"""What a tool reaches through its `context` parameter."""
+"""What a tool reaches through its `context` parameter. docs/tools.md lists the members."""
 
-from __future__ import annotations
-
-import difflib
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
 from harness import changes
+from harness.approval import BY_NOBODY, AlwaysYes
+from harness.config import ModelSpec
 from harness.errors import ToolError
-from harness.util.inputs import NOT_UTF8
-
-if TYPE_CHECKING:
-    from harness.history import Call
-    from harness.logger import Event
-    from harness.runner import Conversation
-    from harness.system.processes import Finished
-    from harness.system.workspace import Workspace
+from harness.services import Conversation, RunsOwnTools
+from harness.system.processes import Finished
+from harness.system.workspace import Workspace
+from harness.tools import Call
+from harness.util import advice
+from harness.util.events import Event, of_type
+from harness.util.text import NOT_UTF8, decode_text
 
 MAX_READ_BYTES = 50_000_000
+MAX_NAMES_COMPARED = 2_000
 
 
 class Context:
-    def __init__(self, talk: Conversation, call: Call) -> None:
-        # A copy, so that a tool which outlives its turn still has that turn's deadline.
-        self._talk, self._call = replace(talk), call
-        self.run = talk.run
-        self.deadline = talk.deadline
-        self.workspace = talk.workspace.root
-        self.goal = talk.run.plan.task.text
+    def __init__(self, caller: Conversation, call: Call) -> None:
+        # Copy the caller, so that a tool which outlives its turn still has that turn's deadline.
+        self._caller = copy.copy(caller)
+        self._call = call
+        self._services = caller.services
+        self.deadline = caller.deadline
+        self.workspace = caller.workspace.root
+        self.goal = caller.services.plan.task.text
+        self.plan = caller.services.plan
+        self.run_id = caller.services.id
+        self.run_folder = caller.services.folder
+        # Users' copies of the first release's tools call `context.run.secrets.clean`.
+        self.run = caller.services
+
+    # Files
 
     def resolve(self, path: str | Path, write: bool = False) -> Path:
-        return self._talk.workspace.resolve(path, write)
+        """The absolute path, with links followed. Raises ToolError if it is off limits."""
+        return self._caller.workspace.resolve(path, write)
 
     def name(self, path: str | Path) -> str:
-        """A path as the model should see it: from the workspace."""
-        return self._talk.workspace.name(self.resolve(path))
+        """A path as the model should see it, which is from the workspace."""
+        return self._caller.workspace.name(self.resolve(path))
 
     def read(self, path: str | Path) -> str:
         """A file's text exactly, with its line endings and any byte order mark."""
         file, name = self.resolve(path), self.name(path)
         if not file.exists():
-            raise ToolError(self._missing(name))
+            raise self._missing(name)
         if not file.is_file():
-            raise ToolError(f"{name} is not a file. {self._files_like(name)}".strip())
-        if (size := file.stat().st_size) > MAX_READ_BYTES:
+            raise ToolError(advice.not_a_file(name, self._names_below(file)))
+        size = file.stat().st_size
+        if size > MAX_READ_BYTES:
             raise ToolError(f"{name} has {size:,} bytes; the limit is {MAX_READ_BYTES:,}")
-        if (text := changes.as_text(file.read_bytes())) is None:
+        text = decode_text(file.read_bytes())
+        if text is None:
             raise ToolError(f"{name} {NOT_UTF8}: {size} bytes")
         return text
 
     def write(self, path: str | Path, content: str | bytes) -> None:
-        """Atomic, shown in the report, and undone by `undo`."""
+        """Write a file atomically, so that the report shows it and `undo` takes it back."""
         self.deadline.check()
         data = content.encode() if isinstance(content, str) else content
-        changes.write(self.run, self.resolve(path, write=True), self.name(path), data)
+        self._services.changes.write(self.resolve(path, write=True), self.name(path), data)
 
-    def files(self, path: str | Path = ".") -> Iterator[Path]:
-        """The files at or below `path` that this tool, and `read_file`, may look at."""
-        top, place = self.resolve(path), self._talk.workspace
-        if not top.exists():
-            raise ToolError(self._missing(self.name(top)))
-        for file in self.run.policy.visible_files(self._call.name, top, place):
-            self.deadline.check()
-            yield file
+    def workspace_at(self, root: Path, editable: Iterable[str] | None = None) -> Workspace:
+        """The run's protections around another folder. Only `editable` globs may change."""
+        return self._services.workspace_at(root, editable)
 
-    def may_read(self, path: str | Path) -> bool:
-        """Could the caller read this file with read_file, without anybody's approval?"""
-        if "read_file" not in self._talk.tools:
-            return False
-        tool, talk = self.run.tools["read_file"], self._talk
-        decision = self.run.policy.decide(tool, {"path": str(path)}, talk.tools, talk.workspace)
-        return decision.action == "allow"
+    def write_in(self, workspace: Workspace, name: str, content: bytes | None) -> None:
+        """Like `write`, in a workspace from `workspace_at`. None deletes the file."""
+        self.deadline.check()
+        file = workspace.resolve(workspace.root / name, write=True)
+        self._services.changes.write(file, name, content)
 
     def diff(self, path: str | Path, content: str) -> str:
         """What `write` would change, for a preview."""
         old = changes.contents(self.resolve(path))
         return changes.describe(self.name(path), old, content.encode())
 
-    def redact(self, value: Any) -> Any:
-        """A text, list or dict with every known key replaced by a mark."""
-        return self.run.secrets.clean(value)
+    def files(self, path: str | Path = ".") -> Iterator[Path]:
+        """The files at or below `path` that this tool, and `read_file`, may look at."""
+        top = self.resolve(path)
+        if not top.exists():
+            raise self._missing(self.name(top))
+        for file in self._services.visible_files(self._call.name, top, self._caller.workspace):
+            self.deadline.check()
+            yield file
 
-    def _missing(self, name: str) -> str:
-        """Say that a file does not exist, and what would work instead."""
-        parts = [f"{name} does not exist.", self._files_like(name)]
-        if "write_file" in self._talk.tools:
-            parts.append("If it is a file that you are to make, write_file creates it.")
-        return " ".join(filter(None, parts))
+    def may_read(self, path: str | Path) -> bool:
+        """Could the caller read this file with `read_file`, without anybody's approval?"""
+        allowed = self._caller.allowed_tools
+        if "read_file" not in allowed:
+            return False
+        tool, arguments = self._services.tools["read_file"], {"path": str(path)}
+        decision = self._services.policy.decide(tool, arguments, allowed, self._caller.workspace)
+        return decision.action == "allow"
 
-    def _files_like(self, name: str) -> str:
-        files = self.run.visible_files(self._talk.tools, self._talk.workspace) or []
-        inside = [file for file in files if file.startswith(f"{name}/")]
-        if inside:
-            return f"It is a folder that holds: {', '.join(inside[:10])}"
-        same_name = [file for file in files if Path(file).name.lower() == Path(name).name.lower()]
-        close = same_name or difflib.get_close_matches(name, files, cutoff=0.85)
-        return f"Did you mean {' or '.join(close[:3])}?" if close else ""
+    def _missing(self, name: str) -> ToolError:
+        can_write = "write_file" in self._caller.allowed_tools
+        return ToolError(advice.missing_file(name, self._names_below(self.workspace), can_write))
+
+    def _names_below(self, top: Path) -> list[str]:
+        """File names to suggest in an error, if the caller may be told any."""
+        workspace = self._caller.workspace
+        if not top.is_dir() or not self._services.may_see_names(
+            self._caller.allowed_tools, workspace
+        ):
+            return []
+        files = self._services.visible_files("list_files", top, workspace)
+        return [workspace.name(file) for file in islice(files, MAX_NAMES_COMPARED)]
+
+    # Tools, models and commands
 
     def call(self, tool: str, /, **arguments: Any) -> str:
         """Call another tool, through the budget and the gate."""
-        result = self.run.call(self._talk, tool, arguments)
+        result = self._caller.call_tool(tool, arguments)
         if result.status != "ok":
             raise ToolError(f"{tool}: {result.content}")
         return result.content
@@ -111,41 +129,105 @@ class Context:
         name: str,
         *,
         system: str,
-        model: str | dict[str, Any] | None = None,
+        model: ModelSpec | None = None,
         tools: Iterable[str] | None = (),
         workspace: Workspace | None = None,
     ) -> Conversation:
         """A fresh conversation, with those of `tools` that the caller has. None means all."""
-        return self.run.conversation(
+        granted = self._services.offered(self._caller.allowed_tools)
+        if tools is not None:
+            wanted = set(tools)
+            granted = [tool for tool in granted if tool in wanted]
+        return self._services.open_conversation(
             name,
             system=system,
             model=model,
-            tools=[tool for tool in self._talk.offered() if tools is None or tool in tools],
-            workspace=workspace or self._talk.workspace,
+            tools=granted,
+            workspace=workspace or self._caller.workspace,
             deadline=self.deadline,
             fresh=True,
         )
 
     def shell(self, command: str, timeout: float) -> Finished:
         """Run a model's command in the workspace, inside the sandbox if there is one."""
-        place = self._talk.workspace
-        return self.run.processes.shell(command, place, self.deadline, timeout, by_model=True)
+        workspace = self._caller.workspace
+        return self._services.processes.shell(
+            command, workspace, self.deadline, timeout, by_model=True
+        )
+
+    def shell_in(
+        self, workspace: Workspace, command: str, timeout: float | None, stderr_apart: bool = False
+    ) -> Finished:
+        """Run a command that the user wrote. Only `sandbox: required` confines such a one."""
+        return self._services.processes.shell(
+            command, workspace, self.deadline, timeout, by_model=False, stderr_apart=stderr_apart
+        )
+
+    def execute(self, argv: Sequence[str], cwd: Path, **options: Any) -> Finished:
+        """Run a program of the tool's own, such as git: with no shell, no sandbox and no keys."""
+        return self._services.processes.run(argv, cwd, self.deadline, **options)
+
+    def read_only_tools(self) -> list[str]:
+        return self._services.read_only_tools()
+
+    def runs_own_tools(self, model: ModelSpec | None = None) -> bool:
+        """Is this model an agent CLI, whose steps the gate does not see?"""
+        return isinstance(self._services.model(model), RunsOwnTools)
+
+    # People and money
+
+    def approvals(self) -> Literal["granted", "asked", "denied"]:
+        """What becomes of a call that needs approval: with `--yes`, a terminal, or neither."""
+        person = self._services.approver.person
+        if isinstance(person, AlwaysYes):
+            return "granted"
+        return "asked" if person.is_present else "denied"
+
+    def unapproved(self) -> list[str]:
+        """The subject of each approval that was denied so far because nobody could be asked."""
+        approvals = of_type(self._services.journal.events, "approval")
+        return [event["subject"] for event in approvals if event["answer"] == BY_NOBODY]
+
+    def usage(self) -> dict[str, Any]:
+        """What the run has spent, as in the `usage` of `--json`."""
+        with self._services.journal.transaction():
+            return self._services.budget.used.totals()
+
+    # Keys
 
     def secret(self, name: str) -> str | None:
         """A value from the environment or from `.env`."""
-        return self.run.secrets.get(name)
+        return self._services.secrets.get(name)
+
+    def redact(self, value: Any) -> Any:
+        """A text, list or dict with every known key replaced by a mark."""
+        return self._services.secrets.redact(value)
+
+    # The journal
 
     def log(self, kind: str, /, **fields: Any) -> None:
         """Write a note to the journal. `logged` finds it again, also after a resume."""
-        self.run.journal.write("note", kind=kind, data=fields)
+        self._services.journal.write("note", kind=kind, data=fields)
 
     def logged(self, kind: str) -> list[Event]:
-        events = list(self.run.journal.events)
-        return [e["data"] for e in events if e["type"] == "note" and e["kind"] == kind]
+        notes = []
+        for event in list(self._services.journal.events):
+            if event["type"] == "note" and event["kind"] == kind:
+                notes.append(event["data"])
+        return notes
 
     def progress(self, text: str) -> None:
-        self.run.journal.write("progress", text=text)
+        """Show a line on the console."""
+        self._services.progress(text)
+
+    def count(self, title: str, done: int, total: int) -> None:
+        """Say how far a long job has come. It is a bar at a terminal, and a few lines in a log."""
+        self._services.journal.write("count", title=title, done=done, total=total)
+
+    def warn(self, text: str) -> None:
+        """Show a warning on the console and in the report, once."""
+        self._services.warn(text)
 
     def report(self, title: str, markdown: str) -> None:
         """Add a section to the run's report. The last one of each title is shown."""
-        self.run.journal.write("section", title=title, markdown=markdown)
+        self._services.journal.write("section", title=title, markdown=markdown)

@@ -1,4 +1,7 @@
-"""The ways in which things end badly, and the exit code of each outcome."""
+"""The ways in which things go wrong, and the ways in which a run ends."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 EXIT_CODES = {
     "done": 0,
@@ -12,6 +15,13 @@ EXIT_CODES = {
 }
 
 
+class Ending(NamedTuple):
+    outcome: str  # a key of EXIT_CODES
+    answer: str = ""
+    reason: str = ""
+    exit_code: int | None = None  # if it is not the outcome's own, as after a signal
+
+
 class InputError(Exception):
     """The user's files or set-up are wrong. The message says where, and what to do."""
 
@@ -20,14 +30,50 @@ class ToolError(Exception):
     """A tool could not do what was asked. The model gets the message as it stands."""
 
 
+# retryable: the same request may work later, as after a 429, a 5xx or a lost connection.
+# too_long: it does not fit the model's context.
+# bad_request: the server refuses something else in it.
+# fatal: no request will work, as with a bad key.
+ErrorKind = Literal["retryable", "too_long", "bad_request", "fatal"]
+
+
+@dataclass
+class ModelError(Exception):
+    """One attempt at a model call failed. Its kind tells the loop what may help."""
+
+    text: str
+    kind: ErrorKind = "fatal"
+    status: int | None = None
+    retry_after: float | None = None  # the seconds that the server asks us to wait
+    may_be_billed: bool = False  # the provider may have done work that we never saw
+
+    def __str__(self) -> str:
+        return self.text
+
+    def for_journal(self) -> dict[str, Any]:
+        return {
+            "error": self.text,
+            "kind": self.kind,
+            "status": self.status,
+            "may_be_billed": self.may_be_billed,
+        }
+
+
 class ModelFailure(RuntimeError):
     """A model gave no usable reply, retries included."""
 
 
 class Halt(BaseException):
-    """The run must end now. Not an Exception, so `except Exception` cannot swallow it."""
+    """The run must end now. This is no Exception, so `except Exception` cannot swallow it."""
 
     def __init__(self, outcome: str, reason: str, exit_code: int | None = None) -> None:
         super().__init__(reason)
         self.outcome = outcome
         self.exit_code = exit_code or EXIT_CODES[outcome]
+
+
+def describe_error(error: BaseException) -> str:
+    """An exception as text. Our own are whole sentences; any other needs its class to be clear."""
+    if isinstance(error, ToolError | InputError):
+        return str(error)
+    return f"{type(error).__name__}: {error}"

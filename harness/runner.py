@@ -1,183 +1,237 @@
-"""The loop. The model proposes; this code decides, and writes each decision down first.
+"""The loop: the model proposes, this code decides, and each decision is written down first.
 
-What happens next follows from the history alone, and the history from the journal.
-So a resumed or replayed run goes through this same code.
+What happens next follows from the history alone, and the history follows from the journal. So
+`resume` needs no loop of its own: it reads the journal back, and this code carries on from there.
 """
 
-from __future__ import annotations
-
-import itertools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from harness import evaluator
 from harness.context import Context
-from harness.errors import Halt, InputError, ToolError
-from harness.history import Call, History
-from harness.models import retry as recovery
+from harness.errors import Halt, ModelError, ModelFailure, ToolError, describe_error
+from harness.history import History
+from harness.logger import Event
+from harness.models import compaction, prompts, retry
 from harness.models.base import Model, Request
 from harness.models.replies import clean_reply
+from harness.services import Services
 from harness.system.workspace import Workspace
-from harness.tools import MAX_RESULT_CHARS, as_text, map_paths
-from harness.util.deadline import Deadline, side_by_side
+from harness.tools import MAX_RESULT_CHARS, Call, Result, Verdict
+from harness.util.deadline import Deadline, run_in_parallel
 from harness.util.text import clip
-
-if TYPE_CHECKING:
-    from harness.services import Run
 
 MAX_SECOND_CHANCES = 3
 WARN_AT_REPEATS = 3
 STOP_AT_REPEATS = 5
-REPEAT_WARNING = (
-    "You keep repeating the same calls with the same results. Change course, or answer."
-)
 
 
-def carry_out(agent: Conversation, task: str) -> str:
-    """The model works until it answers, and then the checks decide. Returns the outcome."""
-    if not agent.history.turns:
-        agent.begin_turn(task)
+def run_until_done(conversation: "Conversation", task: str, require_call: bool) -> str:
+    """Let the model work until it answers, and let the checks decide. Returns the outcome."""
+    history = conversation.history
+    if history.turns == 0:  # A resumed run has begun its turn already.
+        conversation.begin_turn(task, require_call)
     while True:
-        answer = agent.finish_turn()
-        checks = evaluator.evaluate(agent.run, answer)
-        outcome = evaluator.outcome_of(checks, agent.history.stuck)
-        if outcome != "not_done" or agent.history.turns > MAX_SECOND_CHANCES:
+        answer = conversation.finish_turn()
+        checks = evaluator.evaluate(conversation.services, answer)
+        outcome = evaluator.outcome_of(checks, history.stuck)
+        if outcome != "not_done" or history.turns > MAX_SECOND_CHANCES:
             return outcome
-        agent.begin_turn(evaluator.feedback(checks, agent.run.plan.task.text), require_call=True)
-
-
-class Result(NamedTuple):
-    status: str  # ok, error, invalid, refused or denied
-    content: str
-    error: BaseException | None = None
+        feedback = prompts.feedback(checks, conversation.services.plan.task, conversation.model)
+        conversation.begin_turn(feedback, require_call=True)
 
 
 @dataclass
 class Conversation:
-    """A model with its own messages and rights. All of a run's conversations share its budget."""
+    """A model with its own messages and rights. A turn runs from one instruction to its answer."""
 
-    run: Run
+    services: Services  # the journal, budget, policy and tools, which the whole run shares
     name: str
     model: Model
-    tools: list[str]
+    allowed_tools: list[str]
     workspace: Workspace
     history: History
     deadline: Deadline
 
+    def record(self, type: str, **fields: Any) -> Event:
+        """Write an event to the journal. Nothing else ever changes the history or the budget."""
+        return self.services.journal.write(type, conversation=self.name, **fields)
+
+    # A turn
+
+    def begin_turn(self, text: str, require_call: bool = False) -> None:
+        for call in self.history.open_calls():  # An earlier turn may have been cut short.
+            started = self.history.has_started(call)
+            self.record_result(call, prompts.UNKNOWN if started else prompts.SKIPPED)
+        self.record("turn", text=text, require_call=require_call)
+
     def finish_turn(self) -> str:
+        # After a crash, a call that started may or may not have had its effect. It is never run
+        # again: the model is told. A call that never started goes through the gate as usual.
+        for call in self.history.open_calls():
+            if self.history.has_started(call):
+                self.record_result(call, prompts.UNKNOWN)
         while self.history.answer is None:
             self.step()
         return self.history.answer
 
     def step(self) -> None:
-        if self.history.unanswered:
-            admitted = [call for call in self.next_calls() if self.admit(call) is None]
-            side_by_side(self.execute, admitted)
-        elif (repeats := self.history.repeats()) >= STOP_AT_REPEATS:
-            self.log("stuck")
-        else:
-            if repeats == WARN_AT_REPEATS:
-                self.nudge(REPEAT_WARNING)
-            self.think()
-
-    def think(self) -> None:
-        """The one way to call a model: fit the context, reserve the budget, ask, record."""
-        tools = [self.run.tools[name].schema() for name in self.offered()]
-        recovery.fit_context(self, tools)
-        prompt, model = self.history.prompt_tokens_at_most(tools), self.model
-        reserved = self.run.budget.reserve(
-            self.name, prompt, model.max_tokens, model.price, self.deadline
-        )
-        request = Request(
-            self.history.view(),
-            tools,
-            reserved["max_tokens"],
-            self,
-            self.history.must_call,
-            not model.parallel_tool_calls
-            and "parallel_tool_calls" not in self.history._refused_fields,
-        )
-        try:
-            reply = self.deadline.run(lambda: model.complete(request))
-        except BaseException as error:
-            return recovery.after_error(self, reserved, error)
-        cleaned = clean_reply(
-            reply, self.history.call_ids, self.offered(), model.parallel_tool_calls
-        )
-        event = self.log("model_reply", request=reserved["request"], **cleaned)
-        recovery.after_reply(self, reserved, event)
-
-    def admit(self, call: Call) -> Result | None:
-        """Budget, validation, gate, approval. Returns None if the call may run, else why not."""
-        self.run.budget.check("max_tool_calls", self.deadline)
-        try:
-            tool = self.run.tool_for(call, self.offered())
-            call.arguments = tool.validate(call.arguments)
-        except ToolError as error:
-            self.log("tool_call", **call.facts(), action="invalid", reason=str(error))
-            return self.record(call, Result("invalid", str(error)))
-        action, reason = self.run.policy.decide(tool, call.arguments, self.tools, self.workspace)
-        self.log("tool_call", **call.facts(), action=action, reason=reason)
-        if action == "deny":
-            return self.record(
-                call, Result("refused", reason + self.run.alternatives(call, self.offered()))
-            )
-        if action == "ask" and (no := self.run.approver.objection(self, tool, call)):
-            return self.record(call, Result("denied", no))
-        return None
-
-    def execute(self, call: Call) -> Result:
-        """Run an admitted call. Whatever it raises or returns, the model gets text."""
-        tool, context = self.run.tools[call.name], Context(self, call)
-        self.log("tool_started", id=call.id, tool=call.name)
-        try:
-            arguments = self.resolved(call)
-            text = context.deadline.run(lambda: as_text(tool.invoke("execute", arguments, context)))
-        except (Exception, SystemExit) as error:
-            kind = "" if isinstance(error, ToolError | InputError) else f"{type(error).__name__}: "
-            return self.record(call, Result("error", f"{kind}{error}", error))
-        return self.record(call, Result("ok", text))
-
-    def record(self, call: Call, result: Result) -> Result:
-        # Keys go before the cut, which could otherwise leave half of one.
-        text = clip(self.run.secrets.clean(result.content), MAX_RESULT_CHARS)
-        self.log("tool_result", **call.facts(), status=result.status, content=text)
-        return result
-
-    def next_calls(self) -> list[Call]:
-        """Read-only calls in a row run side by side, budget allowing. Others run alone."""
-        calls = list(self.history.unanswered.values())
-        reads = itertools.takewhile(lambda call: self.run.is_read_only(call.name), calls)
-        affordable = self.run.budget.left("max_tool_calls", self.deadline)
-        return calls[: max(1, int(min(len(list(reads)), affordable)))]
-
-    def resolved(self, call: Call) -> dict[str, Any]:
-        """Tools get the absolute paths that the gate judged, so a plain `open(path)` is right."""
-        return map_paths(call.arguments, lambda path: str(self.workspace.resolve(path)))
-
-    def offered(self) -> list[str]:
-        return [name for name in self.tools if not self.run.tools[name].driver_only]
+        """Run the calls that the model has proposed or, if there are none, ask it what is next."""
+        if self.history.open_calls():
+            self.run_calls()
+            return
+        repeats = self.history.repeats()
+        if repeats >= STOP_AT_REPEATS:
+            self.record("stuck")  # This ends the turn, with an empty answer.
+            return
+        if repeats == WARN_AT_REPEATS:
+            self.record("nudge", text=prompts.REPEAT_WARNING)
+        self.call_model()
 
     def ask(self, text: str, timeout: float | None = None) -> str:
-        """One whole turn: the model works until it answers. Raises TimeoutError when late."""
+        """One whole turn, for tools and programs. Raises TimeoutError if it takes too long."""
         outer = self.deadline
-        self.deadline = turn = outer.within(timeout)
+        self.deadline = outer.within(timeout)
         try:
             self.begin_turn(text)
             return self.finish_turn()
         except Halt as halt:
-            if halt is turn.late:
+            if halt is self.deadline.late:
                 raise TimeoutError(f"{self.name}: {halt}") from None
             raise
         finally:
             self.deadline = outer
 
-    def begin_turn(self, text: str, require_call: bool = False) -> None:
-        recovery.close_open_calls(self, everything=True)
-        self.log("turn", text=text, require_call=require_call)
+    # The one way to call a model
 
-    def nudge(self, text: str, require_call: bool = False) -> None:
-        self.log("nudge", text=text, require_call=require_call)
+    def call_model(self) -> None:
+        """Ask until there is a usable reply. Raises ModelFailure once the attempts are used up."""
+        self.services.load(self.model)
+        tools = self.services.schemas_of(self.allowed_tools)
+        while True:
+            # Drop old steps if the messages have outgrown the model's context.
+            if cut := compaction.needed_to_fit(self.history.transcript, tools, self.model):
+                self.record("compaction", **cut)
+            # Reserve the worst case first. If the budget cannot cover it, the run ends here.
+            prompt_tokens = self.history.transcript.tokens_at_most(tools)
+            reservation = self.services.budget.reserve(
+                self.name, prompt_tokens, self.model.max_tokens, self.model.price, self.deadline
+            )
+            request = Request.of(self.history, tools, reservation, self.model, self.deadline)
+            try:
+                reply = self.send(request, reservation)
+            except ModelError as error:
+                self.recover(error, request, reservation)
+                continue
+            if reply["problem"] is None:
+                return
+            self.correct(reply["problem"], reservation)
 
-    def log(self, type: str, **fields: Any) -> dict[str, Any]:
-        return self.run.journal.write(type, conversation=self.name, **fields)
+    def send(self, request: Request, reservation: Event) -> Event:
+        """Make one attempt, within the deadline, and record the reply."""
+        number = reservation["request"]
+        try:
+            reply = self.deadline.run(lambda: self.model.complete(request))
+        except ModelError:
+            raise
+        except BaseException as error:  # Time is up, most likely. The provider may still bill us.
+            self.record("model_error", request=number, error=str(error), may_be_billed=True)
+            raise
+        fields = clean_reply(reply, request, self.history.call_ids, self.model.parallel_tool_calls)
+        event = self.record("model_reply", request=number, **fields)
+        if self.history.transcript.looks_truncated:
+            self.services.warn(compaction.DROPPING_INPUT.format(self.model.label))
+        return event
+
+    def recover(self, error: ModelError, request: Request, reservation: Event) -> None:
+        """Record a failed attempt, and then wait, change the request, or give up.
+
+        A 429, a 5xx or a lost connection is retryable. The wait doubles from half a second, or is
+        as long as the server asks, and the fifth failure in a row is the last. A request that was
+        too long or refused is never sent again unchanged. A bad key is fatal at once.
+        """
+        remedy = retry.remedy_for(error, request, self.history)
+        number = reservation["request"]
+        event = self.record(
+            "model_error", request=number, retry_in=remedy.wait, **error.for_journal()
+        )
+        if remedy.wait:
+            self.deadline.sleep(remedy.wait)
+        elif remedy.drop_field:
+            self.record("field_refused", field=remedy.drop_field)
+        elif remedy.cut:
+            self.record("compaction", **remedy.cut)
+        else:
+            raise ModelFailure(f"{self.model.label}: {event['error']}")
+
+    def correct(self, problem: str, reservation: Event) -> None:
+        """Tell the model why its reply was unusable: cut off, say, or a call written as text."""
+        if problem == "cut" and reservation["shrunk_by"]:
+            limit = reservation["shrunk_by"]
+            raise self.services.budget.spent(limit, "left too little for a whole reply")
+        if self.history.unusable_replies >= retry.MAX_UNUSABLE_REPLIES:
+            raise ModelFailure(f"{self.model.label}: {retry.why_giving_up(problem)}")
+        if problem in prompts.CORRECTIONS:
+            needs_call = problem == "text_call"
+            self.record("nudge", text=prompts.CORRECTIONS[problem], require_call=needs_call)
+
+    # The one way to call a tool
+
+    def run_calls(self) -> None:
+        """Gate and run the next open call, or several side by side if they only read."""
+        admitted = []
+        for call in self.services.next_batch(self.history.open_calls()):
+            verdict = self.admit(call)
+            if verdict.allowed:
+                admitted.append(call)
+            else:
+                self.record_result(call, Result(verdict.status, verdict.reason))
+        run_in_parallel(self.execute, admitted)
+
+    def call_tool(self, name: str, arguments: dict[str, Any]) -> Result:
+        """Make a call from code, such as another tool. It passes the same guards as a model's."""
+        call = self.services.announce_call(self, name, arguments)
+        verdict = self.admit(call)
+        if verdict.allowed:
+            return self.execute(call)
+        return self.record_result(call, Result(verdict.status, verdict.reason))
+
+    def admit(self, call: Call) -> Verdict:
+        """Decide whether a call may run: budget, validation, gate and approval, in that order."""
+        services = self.services
+        services.budget.check("max_tool_calls", self.deadline)
+        try:
+            tool = services.find_tool(call, self.allowed_tools)
+            call.arguments = tool.validate(call.arguments)
+        except ToolError as error:
+            self.record("tool_call", **call.for_journal(), action="invalid", reason=str(error))
+            return Verdict("invalid", str(error))
+
+        decision = services.policy.decide(tool, call.arguments, self.allowed_tools, self.workspace)
+        self.record("tool_call", **call.for_journal(), **decision._asdict())
+        if decision.action == "deny":
+            offered = services.offered(self.allowed_tools)
+            return Verdict("refused", prompts.refusal(decision.reason, call.name, offered))
+        if decision.action == "ask":
+            context = Context(self, call)
+            return services.approver.ask(
+                tool.name, call.about(), lambda: tool.preview(call, self.workspace, context)
+            )
+        return Verdict("allowed")
+
+    def execute(self, call: Call) -> Result:
+        """Run an admitted call. Whatever the tool returns or raises, the model gets text."""
+        tool = self.services.tools[call.name]
+        context = Context(self, call)
+        self.record("tool_started", id=call.id, tool=call.name)
+        try:
+            text = self.deadline.run(lambda: tool.execute(call, self.workspace, context))
+        except (Exception, SystemExit) as error:
+            return self.record_result(call, Result("error", describe_error(error), error))
+        return self.record_result(call, Result("ok", text))
+
+    def record_result(self, call: Call, result: Result) -> Result:
+        # Redact API keys before truncating, or a key cut in half would escape.
+        text = clip(self.services.secrets.redact(result.content), MAX_RESULT_CHARS)
+        self.record("tool_result", **call.for_journal(), status=result.status, content=text)
+        return result

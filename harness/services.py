@@ -1,156 +1,299 @@
-"""A run owns the journal, budget, policy and workspace. Its conversations can only narrow them."""
+"""What all conversations of a run share: the plan, and the services that are built from it.
 
-from __future__ import annotations
+A conversation can narrow the run's tools and workspace, and can never widen them.
+"""
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import asdict, replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, runtime_checkable
 
-from harness.approval import Approver
+from harness.approval import Approver, Person
 from harness.budget import Budget
-from harness.errors import Halt, ToolError
-from harness.history import Call, History
+from harness.changes import Changes
+from harness.config import Config, ModelSpec, ToolConfig
+from harness.errors import Halt, InputError, ToolError
+from harness.history import History
 from harness.logger import Event, Journal
-from harness.models import retry as recovery
 from harness.models.base import Model, Setup
-from harness.models.prompts import MAX_FILES_LOOKED_AT, SYSTEM_PROMPT
-from harness.runner import Conversation, Result
+from harness.models.prompts import MAX_NAMES_SHOWN
+from harness.parsing.criteria import Criterion
+from harness.policy import Policy
 from harness.system.processes import Finished, Processes
+from harness.system.project import Project
+from harness.system.sandbox import Sandbox
 from harness.system.workspace import Workspace
-from harness.tools import Tool
+from harness.task import Task
+from harness.tools import Call, Result, Tool
 from harness.util.deadline import Clock, Deadline
+from harness.util.output import line_stream
+from harness.util.secrets import Secrets
 
-if TYPE_CHECKING:
-    from harness.app.prepare import Plan
+
+@dataclass(frozen=True)
+class Plan:
+    """All that a run needs, read and checked before it spends anything. app/prepare.py makes it."""
+
+    file: Path
+    source: str
+    project: Project
+    config: Config  # the project's, with the front matter and --model worked in
+    task: Task  # an empty one for a program
+    secrets: Secrets
+    policy: Policy
+    workspace: Workspace
+    model: Model
+    other_model: Callable[[ModelSpec], Model]  # over this run's settings; raises InputError
+    sandbox: Sandbox = field(default_factory=Sandbox)
+    tools: Mapping[str, Tool] = field(default_factory=dict)
+    allowed: tuple[str, ...] = ()  # loaded, allowed by the task, and not blocked
+    criteria: tuple[Criterion, ...] = ()
+    memories: tuple[str, ...] = ()
+    model_flag: str | None = None
+    driver_arguments: Mapping[str, Any] = field(default_factory=dict)
+    driver_notes: tuple[str, ...] = ()
+    dry_run: bool = False
+    warnings: list[str] = field(default_factory=list)  # a driver's `check` may add to these
+
+    @property
+    def is_program(self) -> bool:
+        return self.file.suffix == ".py"
+
+    @property
+    def configured_tools(self) -> dict[str, ToolConfig | None]:
+        return self.config.tools or {}
+
+    def places_of_blocks(self) -> dict[str, str]:
+        """Where the task blocks each tool, as `file:line`, for errors."""
+        return {name: f"{self.file}:{line}" for line, name in self.task.blocked}
+
+    def need(self, problem: str | None) -> None:
+        """Name something that this machine lacks. It stops a real run, and warns a dry one."""
+        if not problem:
+            return
+        if not self.dry_run:
+            raise InputError(problem)
+        self.warnings.append(problem)
 
 
-class Run:
-    def __init__(self, plan: Plan, folder: Path, journal: Journal, clock: Clock, yes: bool) -> None:
-        self.plan, self.folder, self.journal, self.id = plan, folder, journal, folder.name
-        self.tools, self.policy, self.secrets = plan.tools, plan.policy, plan.secrets
-        limits = plan.config.budget
-        self.budget = Budget(limits, journal)
-        late = Halt("budget", f"max_wall_seconds = {limits.max_wall_seconds or 0:g} is spent")
-        self.deadline = Deadline(clock, limits.max_wall_seconds, late)
-        self.approver = Approver(journal, clock, yes)
+class Conversation(Protocol):
+    """What tools and the evaluator may use of runner.py's class, which they cannot import."""
+
+    services: "Services"
+    name: str
+    allowed_tools: list[str]
+    workspace: Workspace
+    history: History
+    deadline: Deadline
+
+    def ask(self, text: str, timeout: float | None = None) -> str: ...
+
+    def call_tool(self, name: str, arguments: dict[str, Any]) -> Result: ...
+
+    def record(self, type: str, **fields: Any) -> Event: ...
+
+
+@runtime_checkable
+class RunsOwnTools(Protocol):
+    """A model that is an agent itself. Its rights are settled beforehand, for each conversation."""
+
+    def bound_to(
+        self, services: "Services", name: str, tools: list[str], workspace: Workspace
+    ) -> Model: ...
+
+
+class Services:
+    # Set by app/: how to open a conversation, and how a model's settings reach the environment.
+    open_conversation: Callable[..., Conversation]
+    export_settings: Callable[[Mapping[str, str]], None] | None = None
+
+    def __init__(
+        self, plan: Plan, folder: Path, journal: Journal, clock: Clock, person: Person
+    ) -> None:
+        self.plan = plan
+        self.folder = folder
+        self.id = folder.name
+        self.journal = journal
+        self.policy = plan.policy
+        self.secrets = plan.secrets
+        self.tools = dict(plan.tools)  # MCP servers add theirs once they have started
+        self.allowed_tools = list(plan.allowed)
+        self.budget = Budget(plan.config.budget, journal)
+        seconds = plan.config.budget.max_wall_seconds
+        late = Halt("budget", f"max_wall_seconds = {seconds or 0:g} is spent")
+        self.deadline = Deadline(clock, seconds, late)
+        self.approver = Approver(person, journal, plan.secrets, clock)
         self.processes = Processes(self.id, plan.secrets, plan.sandbox)
+        self.changes = Changes(folder, journal, plan.secrets)
+        # What programs and tools print goes through the journal, like all else that is shown.
+        self.output = line_stream(lambda text: journal.write("output", text=text))
         self.histories: dict[str, History] = defaultdict(History)
         self.models: dict[str, Model] = {}
         self._loaded: set[Model] = set()
         self._loading = threading.Lock()
         self._warnings: set[str] = set()
-        journal.listeners += [self.budget.apply, self.approver.apply, self._update_histories]
+        journal.folds = [self.budget.apply, self.approver.apply, self._apply_to_histories]
 
-    def _update_histories(self, event: Event) -> None:
+    def _apply_to_histories(self, event: Event) -> None:
         if "conversation" in event:
             self.histories[event["conversation"]].apply(event)
         elif event["type"] == "run_resumed":
             for history in self.histories.values():
                 history.apply(event)
 
-    def conversation(
-        self,
-        name: str,
-        *,
-        system: str = SYSTEM_PROMPT,
-        model: str | dict[str, Any] | None = None,
-        tools: Iterable[str] | None = None,
-        workspace: Workspace | None = None,
-        deadline: Deadline | None = None,
-        fresh: bool = False,
-    ) -> Conversation:
-        """Open a conversation, with its messages if the journal has any. `fresh` starts anew."""
-        wanted = self.plan.allowed if tools is None else set(tools)
-        names = [tool for tool in self.plan.allowed if tool in wanted]
-        place, chosen = workspace or self.plan.workspace, self.model(model)
-        with self.journal.lock:
-            if fresh:
-                name += f"#{sum(known.startswith(f'{name}#') for known in self.histories) + 1}"
-            history = self.histories[name]
-            talk = Conversation(
-                self, name, chosen, names, place, history, deadline or self.deadline
-            )
-            first_time = {} if history.messages else {"system": system}
-            narrowed = {} if place == self.plan.workspace else {"workspace": asdict(place)}
-            talk.log("conversation", **chosen.facts(), tools=names, **narrowed, **first_time)
-        recovery.close_open_calls(talk)
-        return talk
+    def warn(self, text: str) -> None:
+        """Show a warning on the console and in the report, once however often it comes up."""
+        if text not in self._warnings:
+            self._warnings.add(text)
+            self.journal.write("warning", text=text)
 
-    def model(self, spec: str | dict[str, Any] | None = None) -> Model:
-        """`provider/name`, or keys of the config's `model` section. Raises InputError."""
-        with self.journal.lock:
+    def progress(self, text: str) -> None:
+        self.journal.write("progress", text=text)
+
+    # Models
+
+    def model(self, spec: ModelSpec | None = None) -> Model:
+        """The run's model, or the one that `spec` names. Each is made only once."""
+        with self.journal.transaction():
             if str(spec) not in self.models:
                 self.models[str(spec)] = self.plan.other_model(spec) if spec else self.plan.model
             return self.models[str(spec)]
 
     def load(self, model: Model) -> None:
-        """Importing a client or downloading weights is set-up, and not charged as wall time."""
+        """Import a model's client or get its weights. That is not charged to the wall limit."""
         with self._loading:
-            if model not in self._loaded:
-                self.plan.need(model.problem())
-                planned = model.label
-                with self.deadline.clock.paused():
-                    model.load(Setup(self.progress, self.warn, self._run_for_setup))
-                if model.label != planned:
-                    self.journal.write("model_replaced", planned=planned, model=model.label)
-                self._loaded.add(model)
+            if model in self._loaded:
+                return
+            self.plan.need(model.problem())
+            planned = model.label
+            with self.deadline.clock.paused():
+                model.load(Setup(self.progress, self.warn, self._run_helper, self.export_settings))
+            if model.label != planned:
+                self.journal.write("model_replaced", planned=planned, model=model.label)
+            self._loaded.add(model)
 
-    def _run_for_setup(self, argv: list[str], meanwhile: Callable[[], None]) -> Finished:
+    def _run_helper(self, argv: list[str], meanwhile: Callable[[], None]) -> Finished:
         return self.processes.run(argv, self.folder, self.deadline, meanwhile=meanwhile)
 
-    def progress(self, text: str) -> None:
-        self.journal.write("progress", text=text)
+    # Tools
 
-    def call(self, talk: Conversation, name: str, arguments: dict[str, Any]) -> Result:
-        """A call that code makes. It takes the same way as a model's."""
-        with self.journal.lock:
-            call = Call(f"code-{len(self.journal.events)}", name, arguments, by_code=True)
-            talk.log("code_call", id=call.id, tool=name, arguments=arguments, tools=talk.tools)
-        return talk.admit(call) or talk.execute(call)
+    def add_tools(self, tools: list[Tool], allowed: list[str]) -> None:
+        """Add tools that are known only once the run has begun, such as an MCP server's."""
+        self.tools.update({tool.name: tool for tool in tools})
+        self.allowed_tools += allowed
+        self.journal.write("tools_added", tools=[tool.for_journal() for tool in tools])
 
-    def tool_for(self, call: Call, offered: Collection[str]) -> Tool:
-        tool = self.tools.get(call.name)
-        configured = self.plan.configured_tools
-        if tool is None and (self.policy.blocks(call.name) or call.name in configured):
-            tool = Tool(call.name, "", {})  # for the gate to refuse, by its true reason
-        if tool is None or (tool.driver_only and not call.by_code):
-            raise ToolError(f"there is no tool '{call.name}'; you have: {', '.join(offered)}")
-        if call.broken:
-            raise ToolError(call.broken)
-        return tool
+    def narrowed_to(self, wanted: Iterable[str] | None) -> list[str]:
+        """Those of the wanted tools that the run allows. None wants them all."""
+        if wanted is None:
+            return list(self.allowed_tools)
+        wanted = set(wanted)
+        return [name for name in self.allowed_tools if name in wanted]
 
-    def visible_files(self, tools: Collection[str], workspace: Workspace) -> list[str] | None:
-        """File names that a model may be told of. None if it may not look without approval."""
-        lookers = [name for name in ("list_files", "read_file") if name in tools]
-        if not lookers or self.policy.blocks("list_files"):
-            return None
-        if self.policy.decide(self.tools[lookers[0]], {}, lookers, workspace).action != "allow":
-            return None
-        files = self.policy.visible_files("list_files", workspace.root, workspace)
-        return [workspace.name(file) for file in islice(files, MAX_FILES_LOOKED_AT)]
+    def offered(self, allowed: Iterable[str]) -> list[str]:
+        """Those of a conversation's tools that its model is shown."""
+        return [name for name in allowed if not self.tools[name].driver_only]
 
-    def alternatives(self, call: Call, offered: Collection[str]) -> str:
-        """What a model whose call was refused can do instead."""
-        if call.name not in offered:
-            return f"; the tools that you have are: {', '.join(offered) or 'none'}"
-        return ""
+    def schemas_of(self, allowed: Iterable[str]) -> list[dict[str, Any]]:
+        schemas = []
+        for name in self.offered(allowed):
+            tool = self.tools[name]
+            function = {"name": name, "description": tool.description}
+            schemas.append(
+                {"type": "function", "function": function | {"parameters": tool.parameters}}
+            )
+        return schemas
 
     def is_read_only(self, name: str) -> bool:
         return name in self.tools and self.tools[name].read_only
 
-    def workspace_at(self, root: Path, editable: Iterable[str] | None = None) -> Workspace:
-        """The same protections around another root. The run's scratch folder is exempt."""
-        place, root = self.plan.workspace, root.resolve()
-        if root.is_relative_to(self.folder / "scratch"):
-            around = [path for path in place.protected if not root.is_relative_to(path)]
-            place = replace(place, protected=tuple(around))
-        return replace(place, root=root, editable=None if editable is None else tuple(editable))
+    def read_only_tools(self) -> list[str]:
+        return [name for name in self.allowed_tools if self.is_read_only(name)]
 
-    def warn(self, text: str) -> None:
-        if text not in self._warnings:
-            self._warnings.add(text)
-            self.journal.write("warning", text=text)
+    def find_tool(self, call: Call, allowed: Collection[str]) -> Tool:
+        """The tool for a call. Raises ToolError if there is none, or the call is unreadable."""
+        tool = self.tools.get(call.name)
+        is_known = self.policy.blocks(call.name) or call.name in self.plan.configured_tools
+        if tool is None and is_known:
+            tool = Tool(call.name, "", {})  # It was not loaded. Let the gate give the true reason.
+        if tool is None or (tool.driver_only and not call.by_code):
+            offered = ", ".join(self.offered(allowed))
+            raise ToolError(f"there is no tool '{call.name}'; you have: {offered}")
+        if call.broken:
+            raise ToolError(call.broken)
+        return tool
+
+    def next_batch(self, calls: list[Call]) -> list[Call]:
+        """The leading read-only calls, as far as the budget goes, or else the first call alone."""
+        affordable = self.budget.left("max_tool_calls")
+        batch: list[Call] = []
+        for call in calls:
+            if not self.is_read_only(call.name) or len(batch) >= affordable:
+                break
+            batch.append(call)
+        return batch or calls[:1]
+
+    def announce_call(self, caller: Conversation, name: str, arguments: dict[str, Any]) -> Call:
+        """Record a call that code makes. A model's calls are in its reply already."""
+        with self.journal.transaction():
+            id = f"code-{len(self.journal.events)}"
+            caller.record(
+                "code_call", id=id, tool=name, arguments=arguments, tools=caller.allowed_tools
+            )
+        return Call(id, name, arguments, by_code=True)
+
+    # Files
+
+    def visible_files(self, tool: str, top: Path, workspace: Workspace) -> Iterator[Path]:
+        """The files at or below `top` that both `tool` and read_file may look at."""
+        files = workspace.walk(top) if top.is_dir() else [top]
+        for file in files:
+            self.deadline.check()
+            try:
+                real = workspace.resolve(file)
+            except ToolError:
+                continue
+            if not any(
+                self.policy.withholds(name, real, workspace) for name in (tool, "read_file")
+            ):
+                yield file
+
+    def may_see_names(self, allowed: Collection[str], workspace: Workspace) -> bool:
+        """May a model with these tools be told of files that it did not ask about?"""
+        if self.policy.blocks("list_files"):
+            return False
+        for name in ("list_files", "read_file"):
+            if name in allowed:
+                return (
+                    self.policy.decide(self.tools[name], {}, allowed, workspace).action == "allow"
+                )
+        return False
+
+    def overview(self, allowed: Collection[str], workspace: Workspace) -> list[str] | None:
+        """Names for the system prompt: every file if there are few, and else the top level."""
+        if not self.may_see_names(allowed, workspace):
+            return None
+        enough = MAX_NAMES_SHOWN + 1
+        files = list(islice(self.visible_files("list_files", workspace.root, workspace), enough))
+        if len(files) < enough:
+            return [workspace.name(file) for file in files]
+        names = []
+        for entry in workspace.top_level():
+            if any(self.visible_files("list_files", entry, workspace)):
+                names.append(f"{entry.name}/" if entry.is_dir() else entry.name)
+            if len(names) == enough:
+                break
+        return names
+
+    def workspace_at(self, root: Path, editable: Iterable[str] | None = None) -> Workspace:
+        """The run's protections around another root. Its own scratch folder is exempt from them."""
+        workspace = self.plan.workspace
+        root = root.resolve()
+        protected = workspace.protected
+        if root.is_relative_to(self.folder / "scratch"):
+            protected = tuple(path for path in protected if not root.is_relative_to(path))
+        globs = None if editable is None else tuple(editable)
+        return replace(workspace, root=root, protected=protected, editable=globs)

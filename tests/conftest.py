@@ -12,7 +12,8 @@ from scripted import Server
 
 from harness import logger
 from harness.cli.main import dispatch
-from harness.models import retry as recovery
+from harness.models import retry
+from harness.util.events import of_type
 
 ROOT = Path(__file__).resolve().parent.parent
 KEY = "sk-made-up-0123456789abcdefghij"
@@ -91,7 +92,7 @@ class Project:
 
     def events(self, *types):
         events = logger.read(self.journal)
-        return logger.of_type(events, *types) if types else events
+        return of_type(events, *types) if types else events
 
     def statuses(self):
         return [event["status"] for event in self.events("tool_result")]
@@ -140,7 +141,7 @@ def server():
 def project(tmp_path, server, capsys, monkeypatch):
     made = Project(tmp_path.resolve() / "project", server, capsys)
     monkeypatch.chdir(made.root)
-    monkeypatch.setattr(recovery, "FIRST_WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(retry, "FIRST_WAIT_SECONDS", 0.01)
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield made
     made.close()

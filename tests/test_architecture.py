@@ -1,50 +1,152 @@
-"""Which code may import which."""
+"""Which code may import which, and which may touch the process. See docs/architecture.md."""
 
 import ast
+import graphlib
+import re
 
 import pytest
 from conftest import ROOT
 
-KERNEL = ["runner", "task", "tools", "policy", "budget", "logger", "memory", "report"]
-SOURCES = sorted([*ROOT.glob("harness/**/*.py"), *ROOT.glob("tools/**/*.py")])
+CORE = [
+    "runner",
+    "logger",
+    "history",
+    "tools",
+    "policy",
+    "budget",
+    "task",
+    "evaluator",
+    "memory",
+    "report",
+]
+LAYERS = [
+    "errors util",
+    "logger config parsing system",
+    "task tools policy budget memory history approval changes",
+    "models",
+    "services context evaluator report",
+    "runner",
+    "extras",
+    "app",
+    "cli",
+    "__init__ __main__",
+]
+LAYER_OF = {name: number for number, names in enumerate(LAYERS) for name in names.split()}
+# The example tool is a file that `init` copies, and no part of the harness.
+HARNESS = sorted(set(ROOT.glob("harness/**/*.py")) - {ROOT / "harness/cli/example_tool.py"})
+TOOLS = sorted(ROOT.glob("tools/**/*.py"))
 
 
-def imported_by(file):
-    """At any depth, so an import inside a function counts too."""
-    for node in ast.walk(ast.parse(file.read_text())):
+def name_of(file):
+    return file.relative_to(ROOT).as_posix()
+
+
+def modules_imported(source):
+    """At any depth, so an import inside a function or only for types counts too."""
+    for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and not node.level:
-            yield from (node.module, *(f"{node.module}.{alias.name}" for alias in node.names))
+            for alias in node.names:
+                is_module = file_of(f"{node.module}.{alias.name}")
+                yield f"{node.module}.{alias.name}" if is_module else node.module
 
 
-def reachable_from(modules):
-    seen, waiting = set(), list(modules)
-    while waiting:
-        module = waiting.pop()
-        file = ROOT / f"{module.replace('.', '/')}.py"
-        if module not in seen and file.is_file():
-            waiting += imported_by(file)
-        seen.add(module)
-    return seen
+def file_of(module):
+    path = module.replace(".", "/")
+    return next(
+        (name for name in (f"{path}.py", f"{path}/__init__.py") if (ROOT / name).is_file()), None
+    )
 
 
-def test_the_kernel_reaches_no_tool_no_command_and_no_way_to_a_model():
-    reached = reachable_from(f"harness.{name}" for name in KERNEL)
-    assert {"harness.history", "harness.system.processes"} <= reached
-    leaves = ("tools", "harness.cli.main", "harness.app.supervise", "harness.extras.mcp", "litellm")
-    assert not [name for name in reached if name.startswith(leaves)]
-    assert not {"harness.extras.programs.auto", "harness.models.hosted"} & reached
+def import_graph(**added):
+    """The harness's files and those that each imports, with `added` source after a flat file's."""
+    graph = {}
+    for file in HARNESS:
+        source = file.read_text()
+        if file.parent.name == "harness":
+            source += added.get(file.stem, "")
+        modules = [name for name in modules_imported(source) if name.split(".")[0] == "harness"]
+        graph[name_of(file)] = {file_of(module) for module in modules}
+    return graph
+
+
+def layer_of(name):
+    return LAYER_OF[name.split("/")[1].removesuffix(".py")]
+
+
+def upward_imports(graph):
+    return [(a, b) for a, imports in graph.items() for b in imports if layer_of(b) > layer_of(a)]
+
+
+def test_no_import_points_upward_or_goes_in_a_circle():
+    graph = import_graph()
+    assert upward_imports(graph) == []
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(HARNESS)
+
+
+def test_the_rule_notices_a_type_only_import_and_a_circle_within_a_layer():
+    graph = import_graph(budget="if TYPE_CHECKING:\n    from harness.runner import Conversation")
+    assert upward_imports(graph) == [("harness/budget.py", "harness/runner.py")]
+    with pytest.raises(graphlib.CycleError):
+        graphlib.TopologicalSorter(import_graph(tools="from harness import policy")).prepare()
+
+
+def test_harness_files_import_each_other_by_their_whole_names():
+    """A relative import would slip past the rule above."""
+    assert [name_of(f) for f in HARNESS if re.search(r"^\s*from \.", f.read_text(), re.M)] == []
+
+
+def test_an_extra_is_imported_only_by_a_run_that_uses_it():
+    for file in HARNESS:
+        if "extras" not in file.parts:
+            assert not re.search(r"^(from|import) harness\.extras", file.read_text(), re.M), file
+
+
+def test_the_flat_folder_is_the_articles():
+    flat = {file.stem for file in ROOT.glob("harness/*.py")}
+    assert set(CORE) <= flat and len(flat) <= 20
+
+
+def test_the_core_is_as_long_as_the_readme_says():
+    stated = re.search(r"about ([\d,]+) lines", (ROOT / "README.md").read_text())
+    lines = sum(len((ROOT / f"harness/{name}.py").read_text().splitlines()) for name in CORE)
+    assert lines == pytest.approx(int(stated[1].replace(",", "")), rel=0.1)
 
 
 @pytest.mark.parametrize(
-    "library, owner", [("litellm", "hosted.py"), ("subprocess", "processes.py")]
+    "library, owner",
+    [
+        ("litellm", "harness/models/litellm_client.py"),
+        ("subprocess", "harness/system/processes.py"),
+    ],
 )
 def test_one_module_owns_each_risky_import(library, owner):
-    assert [file.name for file in SOURCES if library in imported_by(file)] == [owner]
+    owners = [name_of(f) for f in HARNESS + TOOLS if library in modules_imported(f.read_text())]
+    assert owners == [owner]
+
+
+def test_only_the_command_line_touches_signals_streams_and_the_environment():
+    touches = re.compile(
+        r"os\.(environ|getenv|putenv|chdir)|sys\.std(in|out|err)|redirect_std|signal\.signal\("
+        r"|(?<![\w.`])(print|input)\("
+    )
+    outside = [file for file in HARNESS + TOOLS if file.parent.name != "cli"]
+    found = [name_of(file) for file in outside if touches.search(file.read_text())]
+    # Two libraries read fixed switches as they start, and that file takes them back at once.
+    assert found == ["harness/system/environment.py"]
+
+
+def test_tools_use_the_documented_context_alone():
+    page = (ROOT / "docs/tools.md").read_text()
+    documented = set(re.findall(r"`(\w+)[(`]", page.partition("## The context")[2])) - {"run"}
+    used = set()
+    for file in TOOLS:
+        used.update(re.findall(r"(?<!harness\.)context\.(\w+)", file.read_text()))
+    assert len(used) > 10 and used <= documented
 
 
 def test_the_harness_knows_nothing_of_the_experiments():
-    for file in ROOT.glob("harness/**/*.py"):
+    for file in HARNESS:
         text = file.read_text().lower()
         assert not any(word in text for word in ("emoji", "keep_discard", "eara")), file

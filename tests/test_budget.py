@@ -9,6 +9,7 @@ import pytest
 from scripted import Raw, call, error, protocol_fault, reply
 
 from harness.history import History
+from harness.models import compaction
 from harness.models.base import Reply
 from harness.models.hosted import Hosted
 from harness.util.deadline import Clock
@@ -167,11 +168,11 @@ def test_compaction_at_every_cut_keeps_whole_pairs(project, server):
         history = History()
         for event in events[:-2]:
             history.apply(event)
-        if compaction := history.plan_compaction(room, random.Random(room).randint(0, room)):
-            history.apply({"type": "compaction", **compaction})
-        assert protocol_fault(history.view()) is None
-        assert history.view()[1]["content"].startswith("The one task.")
-        assert history.size() <= max(room, 2_500)
+        if cut := compaction.plan(history.transcript, room, random.Random(room).randint(0, room)):
+            history.apply({"type": "compaction", **cut})
+        assert protocol_fault(history.transcript.view()) is None
+        assert history.transcript.view()[1]["content"].startswith("The one task.")
+        assert history.transcript.size() <= max(room, 2_500)
 
 
 def test_one_huge_result_is_cut_to_fit(project, server):

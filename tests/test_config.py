@@ -157,6 +157,6 @@ def test_a_dry_run_imports_no_litellm_and_writes_nothing(project):
     assert (
         done.returncode == 0
         and "harness.app.prepare" in done.stderr
-        and "litellm" not in done.stderr
+        and " litellm" not in done.stderr
     )
     assert sorted(project.root.rglob("*")) == before

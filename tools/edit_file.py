@@ -1,6 +1,7 @@
 """Replace one piece of a text file, and leave every other byte as it is."""
 
 import difflib
+import json
 import os
 import re
 from itertools import islice
@@ -70,17 +71,18 @@ def replace_once(text: str, old: str, new: str) -> str:
 
 def _what_is_there(text: str, old: str) -> str:
     """Show the real text, since a model that is not shown it repeats the same edit."""
-    if len(text) <= SHORT_FILE_CHARS:
-        return f"Copy `old` exactly from its text:\n{text}"
     lines = [line[:200] for line in text.splitlines()[:MAX_LINES_COMPARED]]
     wanted = [line[:200] for line in old.splitlines()]
     longest = max(wanted, key=len)
     close = difflib.get_close_matches(longest, set(lines), n=1, cutoff=0.5)
-    if not close:
-        return "No line is like it; read the file and copy `old` exactly."
-    first = max(0, lines.index(close[0]) - wanted.index(longest) - 1)
-    shown = "\n".join(lines[first : first + min(len(wanted) + 2, 20)])
-    return f"Copy `old` exactly from the closest lines, from line {first + 1}:\n{shown}"
+    if close:
+        first = max(0, lines.index(close[0]) - wanted.index(longest))
+        closest = "\n".join(lines[first : first + min(len(wanted), 20)])
+        quoted = json.dumps(closest, ensure_ascii=False)
+        return f'The closest text is at line {first + 1}. To replace it, use "old": {quoted}'
+    if len(text) <= SHORT_FILE_CHARS:
+        return f"Copy `old` exactly from its text:\n{text}"
+    return "No line is like it; read the file and copy `old` exactly."
 
 
 def _found_too_often(text: str, pattern: re.Pattern[str]) -> str:

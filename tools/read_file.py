@@ -21,7 +21,7 @@ def execute(
     context: Context, path: str, offset: int = 1, limit: int = 2_000, column: int = 1
 ) -> str:
     # Keys go before the text is cut into pages, which could otherwise split one.
-    text = context.run.secrets.clean(context.read(path))
+    text = context.redact(context.read(path))
     lines = text.removeprefix("\ufeff").replace("\r\n", "\n").split("\n")
     first, skipped = max(int(offset), 1) - 1, max(int(column), 1) - 1
     total = len(lines) - (lines[-1] == "")

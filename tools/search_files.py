@@ -20,7 +20,7 @@ def execute(context: Context, query: str, path: str) -> str:
     found: list[str] = []
     for file in context.files(path):
         try:
-            text = context.run.secrets.clean(context.read(file))
+            text = context.redact(context.read(file))
         except (ToolError, OSError):  # binary, huge or unreadable
             continue
         for number, line in enumerate(text.split("\n"), 1):

@@ -1,62 +1,91 @@
-"""Two ways into the loop: a task that the model drives, and a task that a tool drives."""
+"""The three ways into the loop: a task that the model drives, one that a tool drives, a program."""
 
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Callable
+from contextlib import ExitStack
 
-from harness import approval, evaluator, memory
-from harness.errors import InputError, ModelFailure
-from harness.logger import of_type
+from harness import evaluator, memory
+from harness.app.conversations import open_conversation
+from harness.approval import Question
+from harness.errors import Ending, InputError, ModelFailure
 from harness.models import prompts
-from harness.runner import carry_out
-from harness.services import Run
+from harness.runner import run_until_done
+from harness.services import Services
+from harness.util.events import of_type
 
 STUCK = "the checks decided, since the model never gave an answer"
 
 
-class Ending(NamedTuple):
-    outcome: str
-    answer: str = ""
-    reason: str = ""
-    exit_code: int | None = None
+def work(services: Services, program_print: Callable[..., None] | None = None) -> Ending:
+    """Do the plan's work. The extras are imported only by a run that uses them."""
+    plan = services.plan
+    with ExitStack() as stack:
+        if plan.config.mcp:
+            from harness.extras import mcp
+
+            services.add_tools(*stack.enter_context(mcp.connected(services)))
+        if plan.is_program:
+            from harness.extras.programs.execute import by_program
+
+            return by_program(services, program_print)
+        if plan.task.driver:
+            return _by_tool(services, plan.task.driver.text)
+        return _by_model(services)
 
 
-def by_model(run: Run) -> Ending:
-    files = run.visible_files(run.plan.allowed, run.plan.workspace)
-    agent = run.conversation("main", system=prompts.system_prompt(files, run.plan.memories))
-    outcome = carry_out(agent, run.plan.task.prompt())
-    answer = agent.history.answer or ""
-    _offer_memories(run, answer)
-    return Ending(outcome, answer, STUCK if agent.history.stuck else "")
+def _by_model(services: Services) -> Ending:
+    plan = services.plan
+    names = services.overview(services.allowed_tools, plan.workspace)
+    offer_memory = prompts.should_offer_memory(plan.task, plan.model)
+    system = prompts.system_prompt(names, plan.memories, offer_memory)
+    conversation = open_conversation(services, "main", system=system)
+    task = prompts.task_prompt(plan.task, plan.criteria, plan.model)
+    # Left to itself, a small model answers from imagination where the task needs a file.
+    needs_a_look = plan.model.is_small and bool(prompts.files_named(system, task))
+    outcome = run_until_done(conversation, task, require_call=needs_a_look)
+    answer = conversation.history.answer or ""
+    _offer_memories(services, answer)
+    return Ending(outcome, answer, STUCK if conversation.history.stuck else "")
 
 
-def by_tool(run: Run, name: str) -> Ending:
-    earlier = [e for e in of_type(run.journal.events, "tool_started") if e["tool"] == name]
-    if earlier and not (run.tools[name].driver_only or run.tools[name].read_only):
-        # Such a tool has not promised that it can go on where it stopped.
-        results = of_type(run.journal.events, "tool_result")
-        result = next((e for e in results if e["id"] == earlier[0]["id"]), {"status": "unknown"})
-        if result["status"] != "ok":
-            return Ending("not_done", reason=f"{name} ran before, ending as {result['status']}")
-        answer = result["content"]
+def _by_tool(services: Services, name: str) -> Ending:
+    """Call the task's driver, unless it ran before and has not promised that it can go on."""
+    tool = services.tools[name]
+    earlier = _earlier_result(services, name)
+    if earlier and not (tool.driver_only or tool.read_only):
+        status, answer = earlier
+        if status != "ok":
+            return Ending("not_done", reason=f"{name} ran before, ending as {status}")
     else:
-        caller = run.conversation("driver")
-        caller = replace(caller, tools=[*caller.tools, name])
-        status, answer, error = run.call(caller, name, run.plan.driver_arguments)
+        caller = open_conversation(services, "driver")
+        caller.allowed_tools = [*caller.allowed_tools, name]
+        status, answer, error = caller.call_tool(name, dict(services.plan.driver_arguments))
         if isinstance(error, InputError | ModelFailure):
             raise error
         if status != "ok":
             return Ending("not_done", reason=f"{name}: {answer}")
-    return Ending(evaluator.outcome_of(evaluator.evaluate(run, answer), stuck=False), answer)
+    checks = evaluator.evaluate(services, answer)
+    return Ending(evaluator.outcome_of(checks, stuck=False), answer)
 
 
-def _offer_memories(run: Run, answer: str) -> None:
-    """`--yes` does not count here: a note would steer every later run."""
-    handled = {event["note"] for event in of_type(run.journal.events, "memory")}
+def _earlier_result(services: Services, tool: str) -> tuple[str, str] | None:
+    """The status and text of the tool's first call, if one started before this resume."""
+    events = services.journal.events
+    started = [event for event in of_type(events, "tool_started") if event["tool"] == tool]
+    if not started:
+        return None
+    for result in of_type(events, "tool_result"):
+        if result["id"] == started[0]["id"]:
+            return result["status"], result["content"]
+    return "unknown", ""
+
+
+def _offer_memories(services: Services, answer: str) -> None:
+    """Save each proposed note to which a person says yes. `--yes` is another answer than that."""
+    handled = {event["note"] for event in of_type(services.journal.events, "memory")}
     for note in memory.proposed_in(answer):
-        if note not in handled and note not in run.plan.memories:
-            with run.deadline.clock.paused():
-                attended = approval.has_terminal() and not run.approver.yes
-                saved = attended and approval.ask(f"Remember: {note}\n[y]es, [n]o:") == "yes"
-            run.journal.write("memory", note=note, saved=saved)
-            if saved:
-                memory.remember(run.plan.project.memory, note)
+        if note in handled or note in services.plan.memories:
+            continue
+        saved = services.approver.put(Question(f"Remember: {note}\nSave it?")) == "yes"
+        services.journal.write("memory", note=note, saved=saved)
+        if saved:
+            memory.remember(services.plan.project.memory, note)

@@ -3,20 +3,25 @@
 import os
 import shutil
 import sys
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from pydantic import ValidationError
 
-from harness import memory, models, tools
-from harness.config import Config, ModelConfig, PolicyFile, ToolConfig, parse
+from harness import memory
+from harness.app import validate
+from harness.app.backends import check_caps, create_model
+from harness.config import Config, ModelConfig, ModelSpec, PolicyFile, ToolConfig, parse
 from harness.errors import InputError, ToolError
-from harness.extras.programs.source import check_program
 from harness.models.base import Model
-from harness.parsing.criteria import Criterion, parse_criterion
+from harness.parsing import tool_files
+from harness.parsing.arguments import Arguments
+from harness.parsing.criteria import parse_criterion
+from harness.parsing.program_file import check_program
 from harness.policy import Policy
+from harness.services import Plan
 from harness.system import sandbox
 from harness.system.processes import failure_of
 from harness.system.project import DEFAULT_POLICY, Project
@@ -24,258 +29,196 @@ from harness.system.sandbox import Sandbox
 from harness.system.workspace import CREDENTIALS, Workspace
 from harness.task import Task, parse_task
 from harness.tools import Tool
-from harness.util.inputs import nearest, read_text, suggest
+from harness.util.inputs import read_text
 from harness.util.secrets import Secrets
 
 DEFAULT_TOOLS = (
     *("read_file", "write_file", "edit_file", "list_files", "search_files"),
     *("run_shell", "web_search", "summarize"),
 )
-TYPO_LIKENESS = 0.82  # `wirte_file` is a typo; `send_file` is a tool that does not exist here
-Arguments = dict[str, Any]
-
-
-@dataclass
-class Plan:
-    file: Path
-    source: str
-    project: Project
-    config: Config  # the project's, with the front matter and --model worked in
-    task: Task  # an empty one for a program
-    secrets: Secrets
-    policy: Policy
-    workspace: Workspace
-    model: Model
-    sandbox: Sandbox = field(default_factory=Sandbox)
-    tools: dict[str, Tool] = field(default_factory=dict)
-    allowed: list[str] = field(default_factory=list)  # loaded, allowed by the task, not blocked
-    criteria: list[Criterion] = field(default_factory=list)
-    memories: list[str] = field(default_factory=list)
-    model_flag: str | None = None
-    driver_arguments: Arguments = field(default_factory=dict)
-    driver_notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    dry_run: bool = False
-
-    @property
-    def is_program(self) -> bool:
-        return self.file.suffix == ".py"
-
-    @property
-    def configured_tools(self) -> dict[str, ToolConfig | None]:
-        return self.config.tools or {}
-
-    def other_model(self, spec: str | dict[str, Any]) -> Model:
-        """`provider/name`, or keys of the `model` section, over this run's model settings."""
-        config = self.model.config.switched_to(_model_config(spec))
-        return models.create(config, self.secrets, self.config.budget)
-
-    def need(self, problem: str | None) -> None:
-        """Something that this machine lacks stops a real run, and only warns a dry one."""
-        if problem and not self.dry_run:
-            raise InputError(problem)
-        self.warnings += [problem] if problem else []
-
-    def server_of(self, tool: str) -> str | None:
-        return next((name for name in self.config.mcp if tool.startswith(f"{name}__")), None)
+FileName = str | os.PathLike[str]
+Layers = dict[str, PolicyFile]
 
 
 def prepare(
-    file: str | os.PathLike[str],
-    config_file: str | os.PathLike[str] | None = None,
-    model_flag: str | None = None,
+    file: FileName,
+    environment: Mapping[str, str],
+    config_file: FileName | None = None,
+    model: str | Model | None = None,
     driver_arguments: Callable[[Tool | None], Arguments] = lambda driver: {},
     dry_run: bool = False,
 ) -> Plan:
+    """Make the plan for a task or a program. Raises InputError for all that is wrong with it."""
     source, path = read_text(Path(file)), Path(file).resolve()
     if path.suffix == ".py":
         check_program(source, file)
-    task = Task() if path.suffix == ".py" else parse_task(source, file)
+        task = Task()
+    else:
+        task = parse_task(source, file)
     project = Project.find(config_file, near=path)
+    model_flag = model if isinstance(model, str) else None
     config = _resolved_config(project.config, task, model_flag)
-    secrets = Secrets(project.file.with_name(".env"))
+    secrets = Secrets(environment, project.file.with_name(".env"))
     layers = _policy_layers(project, task, path)
     workspace = _workspace(project, task, path, layers)
-    model = models.create(config.model, secrets, config.budget)
+    if isinstance(model, Model):
+        check_caps(model, config.budget)
+        config = config.model_copy(update={"model": model.config})
+    else:
+        model = create_model(config.model, secrets, config.budget)
 
-    policy = Policy(layers, workspace)
-    plan = Plan(path, source, project, config, task, secrets, policy, workspace, model)
-    plan.model_flag, plan.dry_run = model_flag, dry_run
-    plan.memories = memory.recall(project.memory, config.memory.max_entries)
-    plan.criteria = _criteria(plan)
-    _load_tools(plan)
-    _warn_of_tools_in_prose(plan)
-    _check_rules(plan)
-    plan.sandbox = _sandbox(plan)
-    driver = plan.tools[task.driver.text] if task.driver else None
-    plan.driver_arguments = driver_arguments(driver)
-    if driver:
-        _check_driver(plan, driver)
-    elif not plan.is_program:  # a driver or a program may bring models of its own
+    plan = Plan(
+        file=path,
+        source=source,
+        project=project,
+        config=config,
+        task=task,
+        secrets=secrets,
+        policy=Policy(layers, workspace),
+        workspace=workspace,
+        model=model,
+        other_model=partial(_other_model, model.config, secrets, config),
+        criteria=tuple(map(parse_criterion, task.criteria)),
+        memories=tuple(memory.recall(project.memory, config.memory.max_entries)),
+        model_flag=model_flag,
+        dry_run=dry_run,
+    )
+    validate.criteria(plan)
+    plan = _with_tools(plan)
+    validate.prose_and_rules(plan)
+    plan = replace(plan, sandbox=_sandbox(plan))
+    if task.driver:
+        driver = plan.tools[task.driver.text]
+        return _with_driver(replace(plan, driver_arguments=driver_arguments(driver)), driver)
+    driver_arguments(None)  # Without a driver, any further flag is an error.
+    if not plan.is_program:  # A driver or a program may bring models of its own.
         plan.need(model.problem())
     return plan
-
-
-def _model_config(spec: str | dict[str, Any]) -> ModelConfig:
-    try:
-        return ModelConfig.model_validate(spec)
-    except ValidationError as error:
-        raise InputError(f"model {spec!r}: {error.errors()[0]['msg']}") from None
-
-
-def _resolved_config(config: Config, task: Task, model_flag: str | None) -> Config:
-    model = config.model.switched_to(task.settings.model)
-    resolved = {
-        "model": model.switched_to(_model_config(model_flag)) if model_flag else model,
-        "budget": config.budget.overridden_by(task.settings.budget),
-        "tools": dict.fromkeys(DEFAULT_TOOLS) if config.tools is None else config.tools,
-    }
-    return config.model_copy(update=resolved)
-
-
-def _policy_layers(project: Project, task: Task, file: Path) -> dict[str, PolicyFile]:
-    """The most specific first."""
-    own = project.config.policy
-    shared = own.file or (DEFAULT_POLICY if project.path(DEFAULT_POLICY).exists() else None)
-    layers = {f'"Cannot do" of {file.name}': PolicyFile(block=[n.text for n in task.blocked])}
-    if task.settings.policy:
-        layers[task.settings.policy] = read_policy(project.path(task.settings.policy))
-    layers[project.file.name] = own
-    if shared:
-        layers[shared] = read_policy(project.path(shared))
-    return layers
 
 
 def read_policy(file: Path) -> PolicyFile:
     return parse(PolicyFile, read_text(file), file)
 
 
-def _workspace(
-    project: Project, task: Task, file: Path, layers: dict[str, PolicyFile]
-) -> Workspace:
+def _model_config(spec: ModelSpec) -> ModelConfig:
+    try:
+        return ModelConfig.model_validate(spec)
+    except ValidationError as error:
+        raise InputError(f"model {spec!r}: {error.errors()[0]['msg']}") from None
+
+
+def _other_model(own: ModelConfig, secrets: Secrets, config: Config, spec: ModelSpec) -> Model:
+    return create_model(own.switched_to(_model_config(spec)), secrets, config.budget)
+
+
+def _resolved_config(config: Config, task: Task, model_flag: str | None) -> Config:
+    """Lay the task's front matter, and then --model, over the project's config."""
+    model = config.model.switched_to(task.settings.model)
+    if model_flag:
+        model = model.switched_to(_model_config(model_flag))
+    tools = config.tools
+    if tools is None:
+        tools = dict.fromkeys(DEFAULT_TOOLS)
+    budget = config.budget.overridden_by(task.settings.budget)
+    return config.model_copy(update={"model": model, "budget": budget, "tools": tools})
+
+
+def _policy_layers(project: Project, task: Task, file: Path) -> Layers:
+    """The layers by where each came from, the most specific first."""
+    blocked = [name.text for name in task.blocked]
+    layers = {f'"Cannot do" of {file.name}': PolicyFile(block=blocked)}
+    if task.settings.policy:
+        layers[task.settings.policy] = read_policy(project.path(task.settings.policy))
+    layers[project.file.name] = project.config.policy
+    shared = project.config.policy.file
+    if not shared and project.path(DEFAULT_POLICY).exists():
+        shared = DEFAULT_POLICY
+    if shared:
+        layers[shared] = read_policy(project.path(shared))
+    return layers
+
+
+def _workspace(project: Project, task: Task, file: Path, layers: Layers) -> Workspace:
+    """The workspace, with all that steers the harness protected, and credentials hidden."""
     named = [task.settings.workspace, *(layer.workspace_root for layer in layers.values())]
     root = project.path(next(filter(None, named), "workspace"))
-    policies = filter(None, (task.settings.policy, project.config.policy.file))
-    code = [tools.PACKAGE, tools.SHIPPED, Path(sys.prefix).resolve(), project.path("agent.py")]
-    protected = [*project.own_files(), *map(project.path, policies), file]
-    protected += [path for path in code if path.exists() and not root.is_relative_to(path)]
-    if clash := next((path for path in protected if root.is_relative_to(path)), None):
-        raise InputError(f"the workspace {root} lies in {clash}, which no tool may change")
+
+    protected = project.own_files()
+    for policy in (task.settings.policy, project.config.policy.file):
+        if policy:
+            protected.append(project.path(policy))
+    protected.append(file)
+    own_code = (tool_files.PACKAGE, tool_files.SHIPPED, Path(sys.prefix).resolve())
+    for path in (*own_code, project.path("agent.py")):
+        if path.exists() and not root.is_relative_to(path):
+            protected.append(path)
+
+    for path in protected:
+        if root.is_relative_to(path):
+            raise InputError(f"the workspace {root} lies in {path}, which no tool may change")
     if root.exists() and not root.is_dir():
         raise InputError(f"the workspace {root} is not a folder")
     hidden = [project.path(".env"), *(project.path(f"~/{name}") for name in CREDENTIALS)]
     return Workspace(root, tuple(protected), tuple(hidden))
 
 
-def _criteria(plan: Plan) -> list[Criterion]:
-    criteria = [parse_criterion(text) for text in plan.task.criteria]
-    for criterion in criteria:
-        try:
-            if criterion.kind not in ("judged", "passes"):
-                plan.workspace.resolve(criterion.subject)
-        except ToolError as error:
-            raise InputError(f'{plan.file}: "Done means": {error}') from None
-    return criteria
-
-
-def _load_tools(plan: Plan) -> None:
-    """Only what this run can use is imported."""
+def _with_tools(plan: Plan) -> Plan:
+    """Import the tools that this run can use, and no others."""
     task, configured = plan.task, plan.configured_tools
-    found = tools.discover(plan.project.path("tools"))
-    for line, name in [*(task.allowed or []), *filter(None, [task.driver])]:
-        if name not in configured and not plan.server_of(name):
-            unlisted = f"list it under `tools:` in {plan.project.file.name}"
-            hint = unlisted if name in found else suggest(name, configured)
-            raise InputError(f"{plan.file}:{line}: unknown tool '{name}'; {hint}")
-    check_policy_names(plan, {*found, *configured})
+    files = tool_files.discover(plan.project.path("tools"))
+    wanted = list(configured)
+    if task.allowed is not None:
+        wanted = [item.text for item in task.allowed]
+    needed = [*wanted, task.driver.text] if task.driver else wanted
+    validate.tool_names(plan, needed, files)
 
-    wanted = list(configured) if task.allowed is None else [name for _, name in task.allowed]
-    for name in dict.fromkeys([*wanted, *([task.driver.text] if task.driver else [])]):
-        if name not in found and not plan.server_of(name):
-            hint = suggest(name, found)
-            raise InputError(f"{plan.project.file}: tools.{name}: no file defines it; {hint}")
-        if name in found and not plan.policy.blocks(name):
-            plan.tools[name] = tools.load(name, found[name], configured.get(name))
-    plan.allowed = [
-        name
-        for name, tool in plan.tools.items()
-        if name in wanted and not plan.policy.blocks(name, tool.read_only)
-    ]
-    if task.driver and task.driver.text not in plan.tools:
+    tools = {}
+    for name in dict.fromkeys(needed):
+        if name in files and not plan.policy.blocks(name):
+            tools[name] = Tool.load(name, files[name], configured.get(name) or ToolConfig())
+    if task.driver and task.driver.text not in tools:
         source = plan.policy.blocks(task.driver.text) or "being an MCP tool"
         raise InputError(f"{plan.file}:{task.driver.number}: the driver is blocked by {source}")
-
-
-def check_policy_names(plan: Plan, known: Collection[str]) -> None:
-    """A misspelt name would leave the real tool unguarded."""
-    lines = {name: f"{plan.file}:{line}" for line, name in plan.task.blocked}
-    for source, layer in plan.policy.layers.items():
-        for name in [*layer.block, *layer.require_approval, *(rule.tool for rule in layer.rules)]:
-            server = plan.server_of(name)
-            is_wildcard = name == "*" and name not in (*layer.block, *layer.require_approval)
-            if name in known or is_wildcard:
-                continue
-            if server and server not in map(plan.server_of, plan.tools):
-                continue  # a server's tools are checked once it has listed them
-            where = lines.get(name, source)
-            several = set(name) & set("*, ")
-            meant = not several and nearest(name.replace("-", "_"), known, TYPO_LIKENESS)
-            if meant or several:
-                hint = f"did you mean '{meant}'?" if meant else "give one whole name for each entry"
-                raise InputError(f"{where}: no tool '{name}'; {hint}")
-            if name not in layer.block:
-                plan.warnings.append(f"{source}: there is no tool '{name}'")
-
-
-def _warn_of_tools_in_prose(plan: Plan) -> None:
-    """`Never use run_shell` looks like a block, and is only a request."""
-    configured = plan.configured_tools
-    for prose in plan.task.not_enforced(configured):
-        if named := [name for name in configured if "_" in name and name in prose]:
-            plan.warnings.append(
-                f"not enforced: {prose} (to block {named[0]}, start with its name)"
-            )
-
-
-def _check_rules(plan: Plan) -> None:
-    """A `path` rule for run_shell would look like a guard and never match."""
-    for name, tool in plan.tools.items():
-        schema = str(tool.parameters).lower()
-        for source, rule in plan.policy.rules_for(name):
-            for condition in ("path", "command"):
-                if rule.tool == name and getattr(rule, condition) and condition not in schema:
-                    raise InputError(f"{source}: {name} has no `{condition}` for a rule to match")
+    allowed = []
+    for name, tool in tools.items():
+        if name in wanted and not plan.policy.blocks(name, tool.read_only):
+            allowed.append(name)
+    return replace(plan, tools=tools, allowed=tuple(allowed))
 
 
 def _sandbox(plan: Plan) -> Sandbox:
-    """The strictest mode that any layer sets, with all that any layer grants."""
+    """Use the strictest mode that any layer sets, with all that any layer grants."""
     layers = plan.policy.layers.values()
-    asked = {layer.sandbox for layer in layers}
-    mode = next((mode for mode in ("required", "auto", "off") if mode in asked), "auto")
-    program, problem = shutil.which("bwrap") or "", None
-    if mode != "off":
-        trial = [*sandbox.base_command(program), "/bin/sh", "-c", ":"]
-        problem = failure_of(trial) if program else "it is not installed"
+    modes = {layer.sandbox for layer in layers}
+    mode = next((mode for mode in ("required", "auto", "off") if mode in modes), "auto")
+    program = shutil.which("bwrap") or ""
+    problem = None
+    if mode != "off" and not program:
+        problem = "it is not installed"
+    elif mode != "off":
+        problem = failure_of([*sandbox.base_command(program), "/bin/sh", "-c", ":"])
+
     if problem and mode == "required":
         plan.need(f"policy.sandbox is required, but bubblewrap does not work here: {problem}")
     elif problem and "run_shell" in plan.tools:
         plan.warnings.append(
             f"NO SANDBOX: the model's commands can do all that you can. Bubblewrap: {problem}"
         )
-    return Sandbox(
-        mode,
-        program,
-        problem,
-        network=any(layer.network for layer in layers),
-        writable=tuple(plan.project.path(name) for layer in layers for name in layer.writable),
-        pass_env=tuple(name for layer in layers for name in layer.pass_env),
-    )
+    writable: list[Path] = []
+    pass_env: list[str] = []
+    for layer in layers:
+        writable += map(plan.project.path, layer.writable)
+        pass_env += layer.pass_env
+    network = any(layer.network for layer in layers)
+    return Sandbox(mode, program, problem, network, tuple(writable), tuple(pass_env))
 
 
-def _check_driver(plan: Plan, driver: Tool) -> None:
+def _with_driver(plan: Plan, driver: Tool) -> Plan:
+    """Check the driver's arguments, and let its own `check` hook look at the plan."""
     try:
-        arguments = driver.validate(plan.driver_arguments)
-        if hasattr(driver.module, "check"):
-            plan.driver_notes = list(driver.module.check(plan, **arguments))
+        arguments = driver.validate(dict(plan.driver_arguments))
+        if not hasattr(driver.module, "check"):
+            return plan
+        return replace(plan, driver_notes=tuple(driver.module.check(plan, **arguments) or ()))
     except ToolError as error:
         raise InputError(str(error)) from None

@@ -9,6 +9,7 @@ from harness.errors import InputError
 from harness.tools import Tool
 from harness.util.inputs import suggest
 
+FLAGS_OF_RUN = ("--config", "--model", "--dry-run", "--yes", "--json", "--detach", "--help")
 CONVERTERS: dict[str, Callable[[str], Any]] = {
     "integer": int,
     "number": float,
@@ -22,27 +23,41 @@ class _Parser(argparse.ArgumentParser):
 
 
 def of(driver: Tool | None) -> dict[str, dict[str, Any]]:
-    properties = driver.parameters.get("properties", {}) if driver else {}
-    return {
-        "--" + name.replace("_", "-"): {**schema, "name": name}
-        for name, schema in properties.items()
-    }
+    """The schema of each of the driver's flags, with the `name` of its parameter."""
+    if driver is None:
+        return {}
+    flags = {}
+    for name, schema in driver.parameters.get("properties", {}).items():
+        flag = "--" + name.replace("_", "-")
+        if flag in (*FLAGS_OF_RUN, "--run-folder"):
+            raise InputError(
+                f"the driver {driver.name} has a parameter '{name}', which clashes with the flag"
+                f" {flag} of `run` and could never be given; rename the parameter"
+            )
+        flags[flag] = {**schema, "name": name}
+    return flags
 
 
 def parse(driver: Tool | None, words: list[str]) -> dict[str, Any]:
+    """Read the words that `run` itself did not know as the driver's arguments."""
+    flags = of(driver)
     parser = _Parser(add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS)
-    for flag, schema in of(driver).items():
+    for flag, schema in flags.items():
+        name = schema["name"]
         if schema.get("type") == "boolean":
-            parser.add_argument(flag, dest=schema["name"], action=argparse.BooleanOptionalAction)
-        else:
-            repeats = schema.get("type") == "array"
-            kind = str((schema.get("items", {}) if repeats else schema).get("type"))
-            action = "append" if repeats else "store"
+            parser.add_argument(flag, dest=name, action=argparse.BooleanOptionalAction)
+        elif schema.get("type") == "array":
             parser.add_argument(
-                flag, dest=schema["name"], action=action, type=CONVERTERS.get(kind, str)
+                flag, dest=name, action="append", type=_converter(schema.get("items", {}))
             )
+        else:
+            parser.add_argument(flag, dest=name, type=_converter(schema))
     known, unknown = parser.parse_known_args(words)
     if unknown:
-        choices = [*of(driver), "--config", "--model", "--dry-run", "--yes", "--json", "--detach"]
-        raise InputError(f"unknown argument '{unknown[0]}'; {suggest(unknown[0], choices)}")
+        hint = suggest(unknown[0], [*flags, *FLAGS_OF_RUN])
+        raise InputError(f"unknown argument '{unknown[0]}'; {hint}")
     return vars(known)
+
+
+def _converter(schema: dict[str, Any]) -> Callable[[str], Any]:
+    return CONVERTERS.get(str(schema.get("type")), str)

@@ -8,7 +8,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from harness.errors import InputError
-from harness.tools import BUNDLED
+from harness.parsing.tool_files import BUNDLED
 from harness.util.text import printable
 
 # pyproject.toml puts the same folders into a wheel, without the same leftovers.
@@ -35,7 +35,7 @@ auto-state.json
 """
 
 
-def init(args: Namespace) -> int:
+def main(args: Namespace) -> int:
     folder, files = Path(args.folder), starter_files()
     for name in files:  # first, so that no half of a project is left behind
         for parent in (folder / name).parents:

@@ -1,4 +1,4 @@
-"""`run` and `resume`."""
+"""What `run` and `resume` share: start in the foreground or the background, and show the result."""
 
 import json
 import os
@@ -6,94 +6,59 @@ import shlex
 import sys
 import time
 from argparse import Namespace
-from contextlib import redirect_stdout
+from contextlib import ExitStack
 from pathlib import Path
 
-from harness import logger
-from harness.app.prepare import Plan, prepare
-from harness.cli import dry_run, flags
-from harness.cli.console import Console, ending_of, latest_header
+from harness import logger, report
+from harness.app.supervise import open_run, supervise
+from harness.cli.console import Console
+from harness.cli.process import owned_by, signals_end, stdout_kept_clear
+from harness.cli.terminal import person_for
 from harness.errors import InputError
-from harness.logger import Event
-from harness.system.processes import adopting_children, detach
-from harness.system.project import Project
-from harness.tools import PACKAGE
+from harness.parsing.tool_files import PACKAGE
+from harness.services import Plan
+from harness.system import liveness
+from harness.system.processes import detach
+from harness.util.event_lines import NO_CALLS
+from harness.util.events import Event, answered_without_tools, ending_of, is_program, latest_header
 from harness.util.text import dollars, printable
 
 
-def run(args: Namespace) -> int:
-    with redirect_stdout(sys.stderr):  # a tool file may print as it is imported
-        plan = prepare(
-            args.file,
-            args.config,
-            args.model,
-            lambda driver: flags.parse(driver, args.driver_flags),
-            args.dry_run,
-        )
-    if args.dry_run:
-        return dry_run.show(plan, args.json)
-    if args.detach:
-        folder = plan.project.new_run()
-        return _in_background(args, folder, ["--run-folder", str(folder)])
-    return _in_foreground(args, plan, Path(args.run_folder) if args.run_folder else None, False)
+def in_foreground(args: Namespace, plan: Plan, folder: Path, resume: bool) -> int:
+    with ExitStack() as stack:
+        if plan.is_program and not args.json:
+            console = Console(program_output=sys.stdout)
+        else:  # stdout is for the answer, or the JSON object, alone.
+            console = Console()
+            stack.enter_context(stdout_kept_clear())
+        services = stack.enter_context(open_run(plan, person_for(args.yes), folder, resume))
+        services.journal.subscribe(console)
+        stack.enter_context(signals_end(services.deadline))
+        stack.enter_context(owned_by(services))
+        events = supervise(services)
+    return show_result(args, events)
 
 
-def resume(args: Namespace) -> int:
-    folder = Project.find(args.config).run(args.run)
-    events = logger.read(folder / logger.FILE_NAME)
-    header = latest_header(events)
-    if ending_of(events)["outcome"] == "done" and not header["file"].endswith(".py"):
-        print(f"the run {folder.name} is done already", file=sys.stderr)
-        return _show_result(args, events)
-    if args.detach:
-        return _in_background(args, folder, [] if args.run else [folder.name])
-    config = Path(args.config or header["config_file"]).absolute()
-    os.chdir(header["cwd"])  # a program's state file, and the paths in its flags, start there
-    with redirect_stdout(sys.stderr):
-        plan = prepare(
-            header["file"],
-            config if config.exists() else None,
-            header["model_flag"],
-            lambda driver: header["driver_arguments"],
-        )
-    return _in_foreground(args, plan, folder, True)
-
-
-def _in_foreground(args: Namespace, plan: Plan, folder: Path | None, resume: bool) -> int:
-    from harness.app import supervise as session
-
-    console = Console(program_output=sys.stdout if plan.is_program and not args.json else None)
-    folder = folder or plan.project.new_run()
-    with adopting_children(folder.name):
-        events = session.start(plan, args.yes, [console], folder, resume)
-    return _show_result(args, events)
-
-
-def _show_result(args: Namespace, events: list[Event]) -> int:
-    from harness import report
-
-    result, ending, header = report.result(events), ending_of(events), latest_header(events)
+def show_result(args: Namespace, events: list[Event]) -> int:
+    """Print the notes to stderr and the answer to stdout, and return the exit code."""
+    result, ending = report.result(events), ending_of(events)
     usage = result["usage"]
-    notes = [
+    notes = []
+    if result["outcome"] == "done" and not result["checks"] and not is_program(events):
+        notes.append('nothing was checked: the task has no "Done means"')
+    if answered_without_tools(events):
+        notes.append(NO_CALLS)
+    notes.append(
         f"{usage['llm_calls']} model calls, {usage['tool_calls']} tool calls,"
-        f" {usage['tokens']} tokens, cost {dollars(usage['cost_usd'])}",
-        f"report: {os.path.relpath(result['report'])}",
-    ]
-    if (
-        not header["criteria"]
-        and result["outcome"] == "done"
-        and not header["file"].endswith(".py")
-    ):
-        notes.insert(0, 'nothing was checked: the task has no "Done means"')
-    if report.answered_without_tools(events):
-        notes.insert(0, report.NO_CALLS)
-    if result["outcome"] in ("budget", "model_failure", "interrupted"):
-        program = "python agent.py" if sys.argv[0].endswith("agent.py") else "agent-harness"
-        elsewhere = Path(header["config_file"]) != Path("harness.yaml").resolve()
-        words = ["resume", result["run"], *["--config", header["config_file"]] * elsewhere]
-        first = "raise the budget, then " * (result["outcome"] == "budget")
-        notes.append(f"to go on, {first}run: {program} {shlex.join(words + ['--yes'] * args.yes)}")
+        f" {usage['tokens']} tokens, cost {dollars(usage['cost_usd'])}"
+    )
+    notes.append(f"report: {os.path.relpath(result['report'])}")
+    if result["outcome"] == "budget":
+        notes.append(f"to go on, raise the budget, then run: {_resume_command(args, events)}")
+    elif result["outcome"] in ("model_failure", "interrupted"):
+        notes.append(f"to go on, run: {_resume_command(args, events)}")
     print(printable("\n".join(notes)), file=sys.stderr)
+
     if args.json:
         print(json.dumps(result))
     elif ending["answer"]:
@@ -101,26 +66,39 @@ def _show_result(args: Namespace, events: list[Event]) -> int:
     return ending["exit_code"]
 
 
-def _in_background(args: Namespace, folder: Path, more_words: list[str]) -> int:
-    """Returns once the run has its first event, so that `status` and `stop` find it."""
+def _resume_command(args: Namespace, events: list[Event]) -> str:
+    header = latest_header(events)
+    words = ["resume", header["run"]]
+    if Path(header["config_file"]) != Path("harness.yaml").resolve():
+        words += ["--config", header["config_file"]]
+    if args.yes:
+        words.append("--yes")
+    program = "python agent.py" if sys.argv[0].endswith("agent.py") else "agent-harness"
+    return f"{program} {shlex.join(words)}"
+
+
+def in_background(args: Namespace, folder: Path, more_words: list[str]) -> int:
+    """Start this same command again, detached, and return once `status` and `stop` can find it."""
     journal, console = folder / logger.FILE_NAME, folder / "console.log"
 
-    def size() -> int:
+    def journal_size() -> int:
         return journal.stat().st_size if journal.exists() else 0
 
-    if size():
-        from harness.system import liveness
-
-        with liveness.owning(folder):  # or a live run's next event would pass for our start
+    if journal_size():
+        with liveness.owning(folder):  # Refuse a live run, whose next event would pass for ours.
             pass
-    words = [word for word in args.argv if word != "--detach"]
+    command, *words = [word for word in args.argv if word != "--detach"]
     start = f"import sys; sys.path[0] = {str(PACKAGE.parent)!r}; import harness.__main__"
-    before = size()
-    child = detach([sys.executable, "-c", start, words[0], *more_words, *words[1:]], console)
-    while size() == before and child.poll() is None:
+    size_before = journal_size()
+    child = detach([sys.executable, "-c", start, command, *more_words, *words], console)
+    while journal_size() == size_before and child.poll() is None:
         time.sleep(0.02)
-    if size() == before:
+    if journal_size() == size_before:
         raise InputError(console.read_text(errors="replace").rpartition("error: ")[2].strip())
+
     print("running in the background; see `status`, `log -f` and `stop`", file=sys.stderr)
-    print(json.dumps({"run": folder.name, "outcome": "running"}) if args.json else folder.name)
+    if args.json:
+        print(json.dumps({"run": folder.name, "outcome": "running"}))
+    else:
+        print(folder.name)
     return 0

@@ -14,11 +14,12 @@ from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import IO, Any
 
-from harness.app.prepare import Plan, check_policy_names
 from harness.config import ToolConfig
 from harness.errors import InputError, ToolError
-from harness.services import Run
-from harness.tools import Tool, discover
+from harness.parsing import policy_names
+from harness.parsing.tool_files import discover
+from harness.services import Plan, Services
+from harness.tools import Tool
 from harness.util.deadline import in_background
 from harness.util.inputs import suggest
 
@@ -31,48 +32,51 @@ logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
 @contextmanager
-def connected(run: Run) -> Iterator[None]:
-    """Start the servers whose tools the task may use, for as long as the block lasts."""
-    plan = run.plan
+def connected(services: Services) -> Iterator[tuple[list[Tool], list[str]]]:
+    """Start the servers whose tools the task may use, for as long as the block lasts.
+
+    Yields their tools, and the names of those that the task and the policy allow.
+    """
+    plan = services.plan
     named = None if plan.task.allowed is None else [name for _, name in plan.task.allowed]
-    needed = [n for n in plan.config.mcp if named is None or n in map(plan.server_of, named)]
+    needed = [n for n in plan.config.mcp if named is None or n in map(plan.config.server_of, named)]
     with ExitStack() as stack:
         found: dict[str, Tool] = {}
         for name in needed:
             stderr = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
-            server = _Server(run, name, stderr)
+            server = _Server(services, name, stderr)
             stack.callback(server.stop)
             for tool in server.start():
                 taken = tool.name in found or tool.name in plan.tools
                 if problem := "its name is taken" if taken else _schema_problem(tool.parameters):
-                    run.warn(f"the MCP tool '{tool.name}' is left out: {problem}")
+                    services.warn(f"the MCP tool '{tool.name}' is left out: {problem}")
                 else:
                     found[tool.name] = tool
-        plan.tools.update(found)
-        _check_names(plan, needed)
-        for warning in [*plan.warnings, *_blocks_that_miss(plan, found)]:
-            run.warn(warning)
-        allowed = [name for name in found if named is None or name in named]
-        plan.allowed += [name for name in allowed if not plan.policy.blocks(name, read_only=False)]
-        run.journal.write("tools_added", tools=[tool.facts() for tool in found.values()])
-        yield
+        for warning in [*_check_names(plan, needed, found), *_blocks_that_miss(plan, found)]:
+            services.warn(warning)
+        wanted = [name for name in found if named is None or name in named]
+        allowed = [name for name in wanted if not plan.policy.blocks(name, read_only=False)]
+        yield list(found.values()), allowed
 
 
-def _check_names(plan: Plan, started: list[str]) -> None:
-    """What the plan had to take on trust, until the servers had listed their tools."""
+def _check_names(plan: Plan, started: list[str], found: dict[str, Tool]) -> list[str]:
+    """Check the names that the plan had to take on trust, and return any warnings."""
     places = {name: f"{plan.project.file}: tools.{name}" for name in plan.configured_tools}
     places |= {name: f"{plan.file}:{line}" for line, name in plan.task.allowed or []}
+    loaded = [*plan.tools, *found]
     own = discover(plan.project.path("tools"))
     for name, place in places.items():
-        if plan.server_of(name) in started and name not in plan.tools and name not in own:
-            raise InputError(f"{place}: unknown tool '{name}'; {suggest(name, plan.tools)}")
-    check_policy_names(plan, {*plan.tools, *places, *own})
+        if plan.config.server_of(name) in started and name not in loaded and name not in own:
+            raise InputError(f"{place}: unknown tool '{name}'; {suggest(name, loaded)}")
+    unstarted = [server for server in plan.config.mcp if server not in started]
+    known = {*loaded, *places, *own}
+    return policy_names.check_names(plan.policy.layers, known, unstarted, plan.places_of_blocks())
 
 
 def _blocks_that_miss(plan: Plan, found: dict[str, Tool]) -> Iterator[str]:
     """Whoever blocks `write_file` may not know that a server brings another."""
     for name in found:
-        bare = name.removeprefix(f"{plan.server_of(name)}__")
+        bare = name.removeprefix(f"{plan.config.server_of(name)}__")
         if (source := plan.policy.blocks(bare)) and not plan.policy.blocks(name):
             yield f"{source} blocks '{bare}', which does not cover '{name}'"
 
@@ -92,15 +96,15 @@ def _schema_problem(schema: dict[str, Any]) -> str | None:
 class _Server:
     """The SDK is async only, so each server has an event loop in a thread of its own."""
 
-    def __init__(self, run: Run, name: str, stderr: IO[str]) -> None:
+    def __init__(self, services: Services, name: str, stderr: IO[str]) -> None:
         if not re.fullmatch(r"[\w-]+", name, flags=re.ASCII):  # or no block would match its tools
             raise InputError(f"mcp.{name}: name a server with letters, digits, _ and - only")
         if not find_spec("mcp"):
             raise InputError("`mcp:` in the config needs the `mcp` extra: pip install '.[mcp]'")
-        with run.deadline.clock.paused():  # a slow import is set-up, as a model's is
+        with services.deadline.clock.paused():  # a slow import is set-up, as a model's is
             import mcp  # noqa: F401
-        self._run, self._name, self._stderr = run, name, stderr
-        self._settings = run.plan.config.mcp[name]
+        self._services, self._name, self._stderr = services, name, stderr
+        self._settings = services.plan.config.mcp[name]
         self._listed: Future[list[Any]] = Future()
         self._stopped: Future[None] = Future()
 
@@ -108,7 +112,7 @@ class _Server:
         self._serving = in_background(lambda: asyncio.run(self._serve()))
         either: list[Future[Any]] = [self._listed, self._serving]
         seconds = max(START_SECONDS, self._settings.timeout_seconds)
-        self._run.deadline.run(lambda: wait(either, seconds, "FIRST_COMPLETED"))
+        self._services.deadline.run(lambda: wait(either, seconds, "FIRST_COMPLETED"))
         if self._listed.done():
             return [self._as_tool(listed) for listed in self._listed.result()]
         error = self._serving.exception() if self._serving.done() else f"no answer in {seconds:g} s"
@@ -128,7 +132,7 @@ class _Server:
             command=self._settings.command,
             args=self._settings.args,
             env=self._environment(),
-            cwd=self._run.plan.project.file.parent,
+            cwd=self._services.plan.project.file.parent,
             encoding_error_handler="replace",
         )
         async with Client(stdio_client(process, errlog=self._stderr)) as client:  # type: ignore[arg-type]
@@ -148,18 +152,18 @@ class _Server:
         """That of any child, so without keys. `${NAME}` in the config hands one over."""
 
         def value_of(reference: re.Match[str]) -> str:
-            if (value := self._run.secrets.get(reference[1])) is None:
+            if (value := self._services.secrets.get(reference[1])) is None:
                 raise InputError(f"{reference[1]} is set neither in .env nor in the environment")
             return value
 
         own = {k: re.sub(r"\$\{(\w+)\}", value_of, v) for k, v in self._settings.env.items()}
-        return self._run.processes.environment() | own
+        return self._services.processes.environment() | own
 
     def _as_tool(self, listed: Any) -> Tool:
         """What a server claims about its tool, such as being read-only, counts for nothing."""
         name = re.sub(r"[^\w-]", "_", f"{self._name}__{listed.name}", flags=re.ASCII)
         name = name[:MAX_NAME_CHARS]
-        settings = self._run.plan.configured_tools.get(name) or ToolConfig()
+        settings = self._services.plan.configured_tools.get(name) or ToolConfig()
         description = settings.description or listed.description or name
         module = SimpleNamespace(execute=partial(self._call, listed.name))
         risk = settings.risk or "high"
@@ -187,7 +191,7 @@ class _Server:
     def _with_last_words(self, what_happened: str) -> str:
         """The end of its stderr. Keys go before the cut, which could leave half of one."""
         self._stderr.seek(max(0, os.fstat(self._stderr.fileno()).st_size - 10_000))
-        said = self._run.secrets.clean(self._stderr.read(10_000))[-600:]
+        said = self._services.secrets.redact(self._stderr.read(10_000))[-600:]
         return f"the MCP server '{self._name}' {what_happened}\n{said}".strip()
 
 

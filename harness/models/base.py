@@ -1,29 +1,76 @@
-"""What the loop needs from any way of reaching a model."""
+"""The seam for models: what the loop needs from any way of reaching one."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from harness.config import ModelConfig, Price
+from harness.history import History
 from harness.system.processes import Finished
+from harness.util.deadline import Deadline
+from harness.util.events import Event
 from harness.util.secrets import Secrets
-
-if TYPE_CHECKING:
-    from harness.runner import Conversation
+from harness.util.transcript import Message
 
 FREE = Price(input_per_million=0, output_per_million=0)
 
 
 @dataclass(frozen=True)
 class Request:
-    messages: list[dict[str, Any]]  # in OpenAI's chat format, like the tools
+    """All that a model sees. The two wishes about calls hold where the provider allows them."""
+
+    messages: list[Message]  # in OpenAI's chat format, like the tools
     tools: list[dict[str, Any]]
     max_tokens: int
-    conversation: Conversation
-    require_call: bool = False  # words will not do; demand a tool call, if the provider allows it
-    forbid_parallel_calls: bool = False  # ask for at most one call, if the provider allows it
+    deadline: Deadline
+    require_call: bool = False
+    forbid_parallel_calls: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        history: History,
+        tools: list[dict[str, Any]],
+        reservation: Event,
+        model: "Model",
+        deadline: Deadline,
+    ) -> "Request":
+        """The next request of a conversation, without any field that its server has refused."""
+        assert not history.open_calls(), "every call needs its result before the next request"
+        refused = history.refused_fields
+        can_require = bool(tools) and "tool_choice" not in refused
+        can_forbid = bool(tools) and "parallel_tool_calls" not in refused
+        return cls(
+            history.transcript.view(refused),
+            tools,
+            reservation["max_tokens"],
+            deadline,
+            require_call=can_require and history.needs_call,
+            forbid_parallel_calls=can_forbid and not model.parallel_tool_calls,
+        )
+
+
+@dataclass(frozen=True)
+class Reply:
+    message: Message | None
+    finish: str | None = None  # "length" if it was cut off
+    input_tokens: int | None = None  # None is unknown, here and for the cost
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+    details: dict[str, Any] = field(default_factory=dict)  # further fields for the journal
+
+    def usage(self) -> dict[str, Any]:
+        """The counts for the journal. No prompt is empty, so zero tokens in means unknown."""
+        total = None
+        if self.input_tokens:
+            total = self.input_tokens + (self.output_tokens or 0)
+        return {
+            **self.details,
+            "input_tokens": self.input_tokens,
+            "output_tokens": self.output_tokens,
+            "tokens": total,
+            "cost_usd": self.cost_usd,
+        }
 
 
 @dataclass(frozen=True)
@@ -33,44 +80,34 @@ class Setup:
     progress: Callable[[str], None]
     warn: Callable[[str], None]
     run: Callable[[list[str], Callable[[], None]], Finished]  # a command, and what to do meanwhile
-
-
-@dataclass(frozen=True)
-class Reply:
-    message: dict[str, Any] | None
-    finish: str | None = None  # "length" if it was cut off
-    input_tokens: int | None = None  # None is unknown, here and for the cost
-    output_tokens: int | None = None
-    cost_usd: float | None = None
-    details: dict[str, Any] = field(default_factory=dict)  # further fields for the journal
-
-    def usage(self) -> dict[str, Any]:
-        counts = {"input_tokens": self.input_tokens, "output_tokens": self.output_tokens}
-        total = self.input_tokens and self.input_tokens + (self.output_tokens or 0)
-        return {**self.details, **counts, "tokens": total or None, "cost_usd": self.cost_usd}
-
-
-@dataclass
-class ModelError(Exception):
-    text: str
-    status: int | None = None
-    passing: bool = False  # worth another attempt
-    retry_after: float | None = None
-    may_be_billed: bool = False  # the provider may have done the work that we never saw
-
-    def __str__(self) -> str:
-        return self.text
+    # Puts settings into the process's environment. None if the process is somebody else's.
+    export: Callable[[Mapping[str, str]], None] | None = None
 
 
 class Model:
     """Creating one is cheap and touches no network, because `--dry-run` does it too."""
 
     obeys_max_tokens = True  # without that, no token or dollar cap can be kept
-    parallel_by_default = True  # small models guess at results that they have not seen yet
+    small_by_default = False
 
     def __init__(self, config: ModelConfig, secrets: Secrets) -> None:
-        self.config, self.secrets = config, secrets
-        self.label = "/".join(filter(None, (config.provider, config.name)))
+        self.config = config
+        self.secrets = secrets
+        self.label = f"{config.provider}/{config.name}" if config.name else config.provider
+
+    def complete(self, request: Request) -> Reply:
+        """Make one attempt, with no retries. Raises ModelError, with the kind of the failure."""
+        raise NotImplementedError
+
+    def problem(self) -> str | None:
+        """What is missing from this machine, and what to do about it."""
+        return None
+
+    def load(self, setup: Setup) -> None:
+        """Do slow set-up, once, before the first request. Raises InputError or ModelFailure."""
+
+    def close(self) -> None:
+        """The run is over."""
 
     @property
     def price(self) -> Price | None:
@@ -86,26 +123,19 @@ class Model:
         return self.config.max_tokens or min(4_096, self.context_tokens // 4)
 
     @property
+    def is_small(self) -> bool:
+        """A small model gets plainer prompts, and is made to look before it acts."""
+        if self.config.small is None:
+            return self.small_by_default
+        return self.config.small
+
+    @property
     def parallel_tool_calls(self) -> bool:
-        """Whether a reply may hold several calls. If not, only its first one runs."""
+        """Whether all calls of a reply run. A small model guesses at results it has not seen."""
         if self.config.parallel_tool_calls is None:
-            return self.parallel_by_default
+            return not self.is_small
         return self.config.parallel_tool_calls
 
-    def problem(self) -> str | None:
-        """What is missing from this machine, and what to do about it."""
-        return None
-
-    def load(self, setup: Setup) -> None:
-        """Slow set-up, once, before the first request. Raises InputError or ModelFailure."""
-
-    def complete(self, request: Request) -> Reply:
-        """One attempt, with no retries. Raises ModelError."""
-        raise NotImplementedError
-
-    def close(self) -> None:
-        """The run is over."""
-
-    def facts(self) -> dict[str, Any]:
+    def for_journal(self) -> dict[str, Any]:
         price = self.price.model_dump() if self.price else None
         return {"model": self.label, "price": price, "max_tokens": self.max_tokens}

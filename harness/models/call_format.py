@@ -8,10 +8,12 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from harness.models.prompts import files_named
+
 Message = dict[str, Any]
 Tool = dict[str, Any]  # name, description and parameters
 
-ANSWER_TOOL = {
+ANSWER_TOOL: Tool = {
     "name": "final_answer",
     "description": "Give your answer to the user, once the work is done.",
     "parameters": {
@@ -68,11 +70,7 @@ class CallFormat:
 
     def grammar(self, messages: list[Message], tools: list[Tool], require_call: bool) -> str:
         """A Lark grammar for the next reply: one call, with arguments that fit its schema."""
-        # At temperature 0, a model that has repeated itself once would do so for ever.
-        repeated = _repeated_tool(messages)
-        choices = [tool for tool in tools if tool["name"] != repeated]
-        if not require_call or not choices:
-            choices.append(ANSWER_TOOL)
+        choices = _choices(messages, tools, require_call)
         schemas = [_call_schema(tool, index) for index, tool in enumerate(choices)]
         call = "%json " + json.dumps({"anyOf": schemas, "x-guidance": JSON_STYLE})
         if self.tagged:
@@ -131,6 +129,29 @@ def _signature(tool: Tool) -> Tool:
     if optional:
         description += f" Rarely needed: {', '.join(optional)}."
     return {"name": tool["name"], "description": description, "parameters": shown}
+
+
+def _choices(messages: list[Message], tools: list[Tool], require_call: bool) -> list[Tool]:
+    """The tools that the next reply may call. Leaving one out works where asking does not."""
+    # At temperature 0, a model that has repeated itself once would do so for ever.
+    barred = {_repeated_tool(messages)}
+    if require_call:
+        barred.add(ANSWER_TOOL["name"])
+    can_read = any(tool["name"] == "read_file" for tool in tools)
+    if can_read and _has_yet_to_look(messages):
+        barred.update(("write_file", "edit_file", ANSWER_TOOL["name"]))
+    return [tool for tool in [*tools, ANSWER_TOOL] if tool["name"] not in barred] or [ANSWER_TOOL]
+
+
+def _has_yet_to_look(messages: list[Message]) -> bool:
+    """Does the task name a file that no call has touched? The model would guess at its text."""
+    named = files_named(system=messages[0]["content"], task=messages[1]["content"])
+    calls = []
+    for message in messages:
+        calls += [call["function"]["arguments"] for call in message.get("tool_calls", [])]
+    if len(calls) > len(named):  # It has had its chance, and may have no need of the rest.
+        return False
+    return any(name not in " ".join(calls) for name in named)
 
 
 def _repeated_tool(messages: list[Message]) -> str | None:

@@ -1,17 +1,19 @@
 """A model that runs inside this process. A grammar holds its tool calls to their schemas."""
 
 import json
-import os
 import threading
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from harness.config import ModelConfig, Price
-from harness.errors import InputError
+from harness.errors import InputError, ModelError
 from harness.models import weights
-from harness.models.base import FREE, Model, ModelError, Reply, Request, Setup
+from harness.models.base import FREE, Model, Reply, Request, Setup
 from harness.models.call_format import CallFormat
-from harness.system.machine import available_memory
+from harness.system.environment import while_starting
+from harness.system.machine import available_memory, used_memory
+from harness.util.deadline import Deadline
 from harness.util.secrets import Secrets
 from harness.util.text import one_line
 
@@ -19,8 +21,10 @@ DEFAULT = "HuggingFaceTB/SmolLM3-3B"
 TINY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # The default model's peak memory while it is quantized, and when it runs from the copy.
 MEMORY_TO_QUANTIZE = 12 * weights.GIGABYTE
-MEMORY_TO_RUN = 5 * weights.GIGABYTE
+MEMORY_TO_RUN = 7 * weights.GIGABYTE
+CACHE_SHARE = 1 / 3  # of the memory that is still free once the model is loaded
 LARGEST_DEFAULT_CONTEXT = 8_192  # on a CPU, reading that much takes minutes
+QUIET = {"RUST_LOG": "off"}  # or the engine logs to stdout, where the answer goes
 TINY_INSTEAD = (
     "{default} cannot be used: {cause}. Using the tiny {tiny} instead, which shows the harness at"
     " work but cannot do real jobs. For those, put a key in .env or pass --model."
@@ -28,13 +32,14 @@ TINY_INSTEAD = (
 
 
 class Embedded(Model):
-    parallel_by_default = False
+    small_by_default = True
     _one_at_a_time = threading.Lock()  # the engine refuses overlapping calls
 
     def __init__(self, config: ModelConfig, secrets: Secrets) -> None:
         super().__init__(config, secrets)
         self.label = f"local/{config.name or DEFAULT}"
         self._own_context = LARGEST_DEFAULT_CONTEXT
+        self._engine: Any = None
 
     @property
     def price(self) -> Price:
@@ -70,24 +75,45 @@ class Embedded(Model):
             self.label = f"local/{TINY}"
 
     def _load(self, name: str, setup: Setup) -> None:
-        os.environ.setdefault("RUST_LOG", "off")  # it would log to stdout, where the answer goes
-        import mistralrs
-
         try:
             folder = weights.prepare(name, self.secrets.get("HF_TOKEN"), setup)
             facts = json.loads((folder / "config.json").read_bytes())
             template = _chat_template(folder)
-            if shards := sorted(file.name for file in folder.glob("*.uqff")):
-                model = mistralrs.Which.Plain(model_id=str(folder), from_uqff=shards)
-            else:  # On a CPU full precision is fastest, and these weights are small enough for it.
-                model = mistralrs.Which.Plain(model_id=str(folder), dtype=mistralrs.ModelDType.F32)
-            self._engine = mistralrs.Runner(which=model, token_source="none", prefix_cache_n=2)
+            self._folder = folder
+            self._start_engine()
         except Exception as error:
             raise InputError(f"cannot load '{name}' as a folder or a hub model: {error}") from error
         self._format = CallFormat(tagged='"content": "<tool_call>"' in template)
         self._plain_system_prompt = "/system_override" in template
         own_context = facts.get("max_position_embeddings", LARGEST_DEFAULT_CONTEXT)
         self._own_context = min(own_context, LARGEST_DEFAULT_CONTEXT)
+
+    def _start_engine(self) -> None:
+        self._engine = None  # Free the old one first.
+        with while_starting(QUIET):
+            import mistralrs
+
+            folder = str(self._folder)
+            shards = sorted(file.name for file in self._folder.glob("*.uqff"))
+            if shards:
+                model = mistralrs.Which.Plain(model_id=folder, from_uqff=shards)
+            elif weights.is_small(self._folder):  # On a CPU, full precision is fastest.
+                model = mistralrs.Which.Plain(model_id=folder, dtype=mistralrs.ModelDType.F32)
+            else:
+                model = mistralrs.Which.Plain(model_id=folder)
+            self._engine = mistralrs.Runner(which=model, token_source="none")
+        self._restart_above = used_memory() + available_memory() * CACHE_SHARE
+
+    def _send(self, request: Any, deadline: Deadline) -> Any:
+        with self._one_at_a_time:
+            deadline.check()
+            # On a CPU the engine keeps the cache of every request, and only a restart frees them.
+            if self._engine is None or used_memory() > self._restart_above:
+                self._start_engine()
+            return self._engine.send_chat_completion_request(request)
+
+    def close(self) -> None:
+        self._engine = None
 
     def complete(self, request: Request) -> Reply:
         import mistralrs
@@ -101,7 +127,6 @@ class Embedded(Model):
         if tools:
             rules = self._format.grammar(request.messages, tools, request.require_call)
             grammar = {"grammar": rules, "grammar_type": "lark"}
-        deadline = request.conversation.deadline
         try:
             asked = mistralrs.ChatCompletionRequest(
                 model="default",
@@ -111,11 +136,10 @@ class Embedded(Model):
                 enable_thinking=False,
                 **grammar,
             )
-            with self._one_at_a_time:
-                deadline.check()
-                response = self._engine.send_chat_completion_request(asked)
+            response = self._send(asked, request.deadline)
         except Exception as error:
-            raise ModelError(str(error), status=400) from None
+            # The engine has no kinds of error, and a shorter request is all that could help.
+            raise ModelError(str(error), "too_long") from None
         choice, usage = response.choices[0], response.usage
         message = {"content": choice.message.content}
         if tools and choice.finish_reason != "length":

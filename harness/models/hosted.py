@@ -1,80 +1,72 @@
-"""Any provider that litellm knows. The only module that imports it, and only when it must."""
+"""Any provider that litellm knows."""
 
-import gc
 import json
-import os
-import re
-import time
-import warnings
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 from harness.config import ModelConfig, Price
 from harness.errors import InputError
-from harness.models import HOSTED_DEFAULTS, WAYS
-from harness.models import prices as catalogue
-from harness.models.base import FREE, Model, ModelError, Reply, Request, Setup
+from harness.models import litellm_client, prices
+from harness.models.base import FREE, Model, Reply, Request, Setup
+from harness.models.providers import BACKENDS, HOSTED_DEFAULTS
 from harness.util.inputs import nearest
 from harness.util.secrets import Secrets
 
-# These look like passing failures by their status, and are not.
-_PERMANENT = re.compile("insufficient_quota|exceeded your current quota|Missing credentials")
-_NEVER_SENT = re.compile("refused|Name or service not known|All connection attempts failed")
-_SETTING_PREFIXES = {"bedrock": ("AWS",), "vertex_ai": ("VERTEX", "GOOGLE"), "huggingface": ("HF",)}
-_NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0}
-_CACHE_MARKS = [{"location": "message", "role": "system"}, {"location": "message", "index": -1}]
-
-
-@cache
-def _litellm() -> Any:
-    # No price list from the web in mid-run, and no `.env` loaded behind our back.
-    os.environ.setdefault("LITELLM_OFFLINE_MODE", "true")
-    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
-    os.environ.setdefault("MAX_BASE64_LENGTH_FOR_LOGGING", "0")  # spares a scan of each request
-    os.environ["LITELLM_MODE"] = "PRODUCTION"
-    warnings.filterwarnings("ignore", category=UserWarning, module="pydantic")  # on its types
-    gc.disable()  # the import makes a million objects that will never be garbage
-    try:
-        import litellm
-    finally:
-        gc.freeze()
-        gc.enable()
-    litellm.suppress_debug_info = True
-    return litellm
+# How the names of a provider's settings start, where that is not the provider's own name.
+SETTING_PREFIXES = {"bedrock": ("AWS",), "vertex_ai": ("VERTEX", "GOOGLE"), "huggingface": ("HF",)}
+# The settings that litellm also takes as arguments, which keeps them out of the environment.
+SETTING_ARGUMENTS = {
+    "AWS_ACCESS_KEY_ID": "aws_access_key_id",
+    "AWS_SECRET_ACCESS_KEY": "aws_secret_access_key",
+    "AWS_SESSION_TOKEN": "aws_session_token",
+    "AWS_REGION": "aws_region_name",
+    "AWS_REGION_NAME": "aws_region_name",
+    "AWS_PROFILE_NAME": "aws_profile_name",
+    "AWS_BEDROCK_RUNTIME_ENDPOINT": "aws_bedrock_runtime_endpoint",
+    "AWS_BEARER_TOKEN_BEDROCK": "api_key",
+    "AZURE_API_VERSION": "api_version",
+    "AZURE_AD_TOKEN": "azure_ad_token",
+    "GOOGLE_APPLICATION_CREDENTIALS": "vertex_credentials",
+    "VERTEXAI_CREDENTIALS": "vertex_credentials",
+    "VERTEXAI_LOCATION": "vertex_location",
+    "VERTEXAI_PROJECT": "vertex_project",
+    "HF_TOKEN": "api_key",
+    "OPENAI_ORGANIZATION": "organization",
+}
+NO_USAGE = {"prompt_tokens": 0, "completion_tokens": 0}
+CACHE_MARKS = [{"location": "message", "role": "system"}, {"location": "message", "index": -1}]
 
 
 class Hosted(Model):
     def __init__(self, config: ModelConfig, secrets: Secrets) -> None:
         super().__init__(config, secrets)
-        provider, prefix = config.provider, config.provider.upper().replace("-", "_")
-        ours = {*HOSTED_DEFAULTS, *WAYS}
-        known = ours if provider in ours else ours | catalogue.providers()
-        if provider not in known and (meant := nearest(provider, known, 0.8)):
-            raise InputError(f"model: no provider '{provider}'; did you mean '{meant}'?")
+        _check_provider(config.provider)
         if not config.name:
-            raise InputError(f"model: '{provider}' needs a name; write provider/name")
+            raise InputError(f"model: '{config.provider}' needs a name; write provider/name")
+        prefix = config.provider.upper().replace("-", "_")
         self._key_name = f"{prefix}_API_KEY"
-        from_env = secrets.get(f"{prefix}_API_BASE") or secrets.get(f"{prefix}_BASE_URL")
-        self.api_base = config.api_base or from_env
+        self._address_names = (f"{prefix}_API_BASE", f"{prefix}_BASE_URL")
+        addresses = [config.api_base, *map(secrets.get, self._address_names)]
+        self.api_base = next(filter(None, addresses), None)
 
     @cached_property
-    def _entry(self) -> dict[str, Any]:
-        return catalogue.entry(self.config.provider, str(self.config.name))
+    def _listed(self) -> dict[str, Any]:
+        """What litellm's table says about this model."""
+        return prices.entry(self.config.provider, str(self.config.name))
 
     @cached_property
     def price(self) -> Price | None:
-        return self.config.price or catalogue.highest_price(self._entry)
+        return self.config.price or prices.highest_price(self._listed)
 
     @property
     def context_tokens(self) -> int:
-        listed = self._entry.get("max_input_tokens")
+        listed = self._listed.get("max_input_tokens")
         return self.config.context_tokens or listed or super().context_tokens
 
     @property
     def max_tokens(self) -> int:
-        listed = min(self._entry.get("max_output_tokens") or 4_096, 16_384)
+        listed = min(self._listed.get("max_output_tokens") or 4_096, 16_384)
         return self.config.max_tokens or min(listed, self.context_tokens // 4)
 
     def problem(self) -> str | None:
@@ -83,101 +75,112 @@ class Hosted(Model):
             return f"{self.label} needs {self._key_name}; set it in .env or in the environment"
         return None
 
-    def load(self, setup: Setup) -> None:
-        # Some providers' settings reach litellm only through the environment.
+    @cached_property
+    def _settings(self) -> dict[str, str]:
+        """This provider's settings in `.env`, besides its key and its address."""
         provider = self.config.provider
-        prefixes = _SETTING_PREFIXES.get(provider, (provider.split("_")[0].upper(),))
-        for name, value in self.secrets.from_file.items():
-            if name.startswith(prefixes) and name != self._key_name:
-                os.environ.setdefault(name, value)
-        _litellm()
+        prefixes = SETTING_PREFIXES.get(provider, (provider.split("_")[0].upper(),))
+        settings = {}
+        for name in self.secrets.from_file:
+            if name.startswith(prefixes) and name not in (self._key_name, *self._address_names):
+                settings[name] = self.secrets.get(name) or ""
+        return settings
+
+    def load(self, setup: Setup) -> None:
+        """Pass on the settings that litellm finds only in the environment, or warn of them."""
+        others = {
+            name: value for name, value in self._settings.items() if name not in SETTING_ARGUMENTS
+        }
+        if others and setup.export:
+            setup.export(others)
+        elif others:
+            setup.warn(
+                f"litellm cannot be given {', '.join(others)} from .env when the harness runs as a"
+                " library; if it needs them, set them in the environment"
+            )
+        litellm_client.client()
 
     def options(self) -> dict[str, Any]:
-        # A server of one's own often needs no key, but the OpenAI client insists on one.
-        stand_in = "none" if self.api_base and self.config.provider in HOSTED_DEFAULTS else None
-        return {
+        """The arguments for litellm that are the same in every request."""
+        options = {
             "model": self.label,
             "api_base": self.api_base,
-            "api_key": self.secrets.get(self._key_name) or stand_in,
             "temperature": self.config.temperature,
             "reasoning_effort": self.config.reasoning_effort,
-            "cache_control_injection_points": _CACHE_MARKS if "claude" in self.label else None,
         }
+        for name, argument in SETTING_ARGUMENTS.items():
+            if name in self._settings:
+                options[argument] = self._settings[name]
+        key = self.secrets.get(self._key_name)
+        if key:
+            options["api_key"] = key
+        elif self.api_base and self.config.provider in HOSTED_DEFAULTS:
+            options["api_key"] = "none"  # One's own server may need none, but the client insists.
+        if "claude" in self.label:
+            return options | {"cache_control_injection_points": CACHE_MARKS}
+        return options
 
     def tool_options(self, request: Request) -> dict[str, Any]:
         """The tools, and those wishes about calling them that this provider can take."""
-        if not request.tools:
-            return {}
         wishes: dict[str, Any] = {}
-        # Claude refuses a forced call while it thinks.
-        if request.require_call and not ("claude" in self.label and self.config.reasoning_effort):
+        is_thinking_claude = "claude" in self.label and self.config.reasoning_effort
+        if request.require_call and not is_thinking_claude:  # It refuses a forced call.
             wishes["tool_choice"] = "required"
         if request.forbid_parallel_calls:
             wishes["parallel_tool_calls"] = False
-        if wishes:
-            supported = _litellm().get_supported_openai_params(
-                self.config.name, self.config.provider
-            )
-            wishes = {name: value for name, value in wishes.items() if name in (supported or ())}
-        return {"tools": request.tools, **wishes}
+        options: dict[str, Any] = {"tools": request.tools or None}
+        for name, value in wishes.items():
+            if name in self._supported_options:
+                options[name] = value
+        return options
+
+    @cached_property
+    def _supported_options(self) -> list[str]:
+        litellm = litellm_client.client()
+        return litellm.get_supported_openai_params(self.config.name, self.config.provider) or []
 
     def complete(self, request: Request) -> Reply:
         options = self.options() | self.tool_options(request)
-        bodies: list[Any] = []
+        raw_bodies: list[Any] = []
         try:
-            response = _litellm().completion(
-                messages=request.messages,
+            response = litellm_client.client().completion(
+                messages=[dict(message) for message in request.messages],  # It may change them.
                 max_tokens=request.max_tokens,
-                max_retries=0,  # retries are ours
-                logger_fn=lambda call: bodies.append(call.get("original_response")),
+                max_retries=0,  # Retries are ours.
+                logger_fn=lambda call: raw_bodies.append(call.get("original_response")),
                 **{name: value for name, value in options.items() if value is not None},
             )
         except Exception as error:
             # litellm gives up on some odd replies that were paid for all the same.
-            for body in bodies:
+            for body in raw_bodies:
                 with suppress(ValueError, TypeError, LookupError, AttributeError):
                     return self._reply(json.loads(body), None)
-            raise _as_model_error(error) from None
-        body = {"usage": _NO_USAGE} | response.model_dump(exclude_none=True)
+            raise litellm_client.as_model_error(error) from None
+        body = {"usage": NO_USAGE} | response.model_dump(exclude_none=True)
         return self._reply(body, response._hidden_params.get("response_cost"))
 
     def _reply(self, body: dict[str, Any], listed_cost: float | None) -> Reply:
-        """From a chat completion. Zero tokens in means that the provider told nothing."""
-        tokens_in, tokens_out = body["usage"]["prompt_tokens"], body["usage"]["completion_tokens"]
-        choice = (body.get("choices") or [{}])[0]
-        cost = self.price.of(tokens_in, tokens_out) if self.price else None
-        if listed_cost and not self.config.price:  # it knows about cache discounts
-            cost = listed_cost
+        """Read a chat completion. Zero tokens in means that the provider told us nothing."""
+        tokens_in = body["usage"]["prompt_tokens"]
+        tokens_out = body["usage"]["completion_tokens"]
         if not tokens_in and self.price != FREE:
             cost = None
+        elif listed_cost and not self.config.price:  # litellm's figure knows of cache discounts.
+            cost = listed_cost
+        else:
+            cost = self.price.of(tokens_in, tokens_out) if self.price else None
+        choice = (body.get("choices") or [{}])[0]
         return Reply(
             choice.get("message"), choice.get("finish_reason"), tokens_in, tokens_out, cost
         )
 
 
-def _as_model_error(error: Exception) -> ModelError:
-    """Classes differ by provider, so the status decides."""
-    status = getattr(error, "status_code", None)
-    text = re.sub(r"^(litellm\.\w+: )+", "", str(error)).split("\nTraceback")[0].strip()
-    passing = isinstance(status, int) and (status in (408, 409, 429) or status >= 500)
-    headers = getattr(error, "litellm_response_headers", None) or {}
-    causes: list[str] = []
-    cause = error.__context__
-    while cause and len(causes) < 10:
-        causes.append(str(cause))
-        cause = cause.__cause__ or cause.__context__
-    return ModelError(
-        f"{text} (status {status})" if status else f"{type(error).__name__}: {text}",
-        status,
-        passing=passing and not _PERMANENT.search(text),
-        retry_after=_seconds(headers.get("retry-after", "")),
-        may_be_billed=passing and not headers and not _NEVER_SENT.search(" ".join([text, *causes])),
-    )
-
-
-def _seconds(retry_after: str) -> float | None:
-    if re.fullmatch(r"\d+(\.\d+)?", retry_after.strip()):
-        return float(retry_after)
-    with suppress(ValueError):
-        return parsedate_to_datetime(retry_after).timestamp() - time.time()
-    return None
+def _check_provider(provider: str) -> None:
+    """Catch a misspelt provider here, since litellm's own message would be about the model."""
+    known = {*HOSTED_DEFAULTS, *BACKENDS}
+    if provider in known:
+        return
+    known |= prices.providers()
+    meant = nearest(provider, known, 0.8)
+    if provider not in known and meant:
+        raise InputError(f"model: no provider '{provider}'; did you mean '{meant}'?")

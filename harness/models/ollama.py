@@ -4,7 +4,8 @@ from contextlib import suppress
 from typing import Any
 
 from harness.config import ModelConfig
-from harness.models.base import FREE, ModelError, Reply, Request, Setup
+from harness.errors import ModelError
+from harness.models.base import FREE, Reply, Request, Setup
 from harness.models.hosted import Hosted
 from harness.util.secrets import Secrets
 
@@ -12,7 +13,7 @@ LARGEST_DEFAULT_CONTEXT = 32_768  # Ollama sets memory aside for all of it
 
 
 class Ollama(Hosted):
-    parallel_by_default = False
+    small_by_default = True
 
     def __init__(self, config: ModelConfig, secrets: Secrets) -> None:
         super().__init__(config, secrets)

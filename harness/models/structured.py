@@ -1,17 +1,14 @@
 """Ask a conversation for JSON of a given shape, and check what comes back."""
 
-from __future__ import annotations
-
 import json
 import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from harness.runner import Conversation
+from harness.util.deadline import Deadline
 
 ATTEMPTS = 3
 MAX_OPENINGS = 5_000  # each bracket is a place where JSON may start, and costs one parse
@@ -23,8 +20,14 @@ KEYWORDS = {
 SCALARS: dict[str, type] = {"str": str, "int": int, "float": float, "bool": bool}
 
 
+class Askable(Protocol):
+    deadline: Deadline
+
+    def ask(self, text: str, timeout: float | None = None) -> str: ...
+
+
 def ask_for(
-    talk: Conversation,
+    conversation: Askable,
     text: str,
     schema: Any,
     timeout: float | None = None,
@@ -36,11 +39,11 @@ def ask_for(
     kind = "matches this JSON Schema" if is_json_schema(schema) else "has this shape"
     shape = json.dumps(schema, ensure_ascii=False, default=lambda type: type.__name__)
     wanted = f"Give your final answer as JSON alone that {kind}:\n{shape}"
-    prompt, clock = f"{text}\n\n{wanted}", talk.deadline.clock
+    prompt, clock = f"{text}\n\n{wanted}", conversation.deadline.clock
     began = clock.elapsed()
     for _ in range(ATTEMPTS):
         left = None if timeout is None else round(timeout - (clock.elapsed() - began), 2)
-        reply = talk.ask(prompt, left)
+        reply = conversation.ask(prompt, left)
         try:
             value = conform(extract_json(reply), schema)
             check(value)

@@ -37,7 +37,7 @@ def prepare(name: str, token: str | None, setup: Setup) -> Path:
         folder = Path(name).expanduser()
         if not folder.is_dir():
             folder = _download(name, token, setup)
-        if _weights_bytes(folder) < QUANTIZE_FROM_BYTES or _is_quantized_already(folder):
+        if is_small(folder) or _is_quantized_already(folder):
             return folder
         _quantize(folder, copy, setup)
     return copy
@@ -57,6 +57,10 @@ def quantized_folder(name: str) -> Path:
             identity.append(f"{file} {file.stat().st_size} {file.stat().st_mtime_ns}")
     digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:12]
     return Path(constants.HF_ASSETS_CACHE, "agent-harness", f"{folder.name}-q4k-{digest}")
+
+
+def is_small(folder: Path) -> bool:
+    return _weights_bytes(folder) < QUANTIZE_FROM_BYTES
 
 
 def gigabytes(size: float) -> str:

@@ -1,13 +1,94 @@
-"""Check a call's arguments against its tool's schema, and repair those with only one meaning."""
+"""A call's arguments: read them, check and repair them, and find the paths among them."""
 
 import copy
 import json
+import re
+from collections.abc import Callable
 from typing import Any
 
 from harness.errors import ToolError
+from harness.util.inputs import MAX_NESTING
+from harness.util.text import one_line
 
 Arguments = dict[str, Any]
 MAX_REPAIR_ROUNDS = 3  # a list that came as text may itself hold numbers as text
+MAX_ARGUMENT_CHARS = 1_000_000
+_PATH_ARGUMENT = re.compile(r"(.*_)?(file)?paths?|.*[a-z]Paths?")
+
+
+def parse_arguments(sent: str | None) -> Arguments:
+    """Read the JSON that a model sent, or raise ValueError. Broken JSON is never guessed at."""
+    text = (sent or "").strip()
+    if text in ("", "null"):
+        return {}
+    if len(text) > MAX_ARGUMENT_CHARS:
+        raise ValueError(f"are longer than {MAX_ARGUMENT_CHARS:,} characters; send smaller pieces")
+    try:
+        arguments = json.loads(text)
+        if isinstance(arguments, str):  # Some servers encode the object twice.
+            arguments = json.loads(arguments)
+        too_deep = _nesting(arguments) > MAX_NESTING
+        as_json(arguments).encode()
+    except RecursionError:
+        too_deep = True
+    except UnicodeError:
+        raise ValueError("hold half of a surrogate pair, which is not text") from None
+    except ValueError:
+        raise ValueError(f"are not valid JSON: {_opening(text)}") from None
+    if too_deep:
+        raise ValueError(f"are nested deeper than {MAX_NESTING} levels")
+    if not isinstance(arguments, dict):
+        raise ValueError(f"are not a JSON object: {_opening(text)}")
+    return arguments
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, allow_nan=False)
+
+
+def _opening(text: str) -> str:
+    """The start of a text. Cut between words, since half of a key could not be redacted."""
+    if len(text) <= 80:
+        return text
+    return re.sub(r"[\w.+/=-]*$", "...", text[:80], count=1)
+
+
+def _nesting(value: object) -> int:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if not isinstance(value, list):
+        return 0
+    return 1 + max(map(_nesting, value), default=0)
+
+
+def summarize(arguments: Arguments) -> str:
+    """The argument that says most about a call, on one line."""
+    for name in ("command", "query", "path", *arguments):
+        if arguments.get(name) is not None:
+            return one_line(str(arguments[name]), 120)
+    return ""
+
+
+def is_path_argument(name: str) -> bool:
+    """`path`, `paths`, `filepath`, `*_path` and `*Path` hold paths. Any other name holds text."""
+    return bool(_PATH_ARGUMENT.fullmatch(name))
+
+
+def map_paths(value: Any, change: Callable[[str], Any], name: str = "") -> Any:
+    """A copy of `value` with `change` applied to each path, at any depth."""
+    if isinstance(value, dict):
+        return {key: map_paths(item, change, key) for key, item in value.items()}
+    if isinstance(value, list):
+        return [map_paths(item, change, name) for item in value]
+    if isinstance(value, str) and is_path_argument(name):
+        return change(value)
+    return value
+
+
+def paths_in(arguments: Arguments) -> list[str]:
+    paths: list[str] = []
+    map_paths(arguments, paths.append)
+    return paths
 
 
 def validate(tool: str, schema: dict[str, Any], arguments: Arguments) -> Arguments:
@@ -79,10 +160,12 @@ def _as_meant(value: Any) -> Any:
         return value
     try:
         meant = json.loads(value)
-        json.dumps(meant, allow_nan=False, ensure_ascii=False).encode()
+        as_json(meant).encode()  # NaN and half a surrogate pair are refused here as anywhere.
     except (ValueError, RecursionError):
         return value
-    return value if isinstance(meant, str | None) else meant
+    if isinstance(meant, str | None) or _nesting(meant) > MAX_NESTING:
+        return value
+    return meant
 
 
 def _usage(schema: dict[str, Any]) -> str:

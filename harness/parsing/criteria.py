@@ -1,5 +1,6 @@
 """The "Done means" lines that code can check."""
 
+import operator
 import re
 from dataclasses import dataclass
 
@@ -17,6 +18,7 @@ _FORMS = {
     "at most": _FILE + _IS + r"(?:at most|no more than)" + _WORDS,
     "at least": _FILE + _IS + r"at least" + _WORDS,
 }
+WORD_LIMITS = {"under": operator.lt, "at most": operator.le, "at least": operator.ge}
 # Chinese and Japanese have no spaces, so each character counts as a word, as in word processors.
 _CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
 

@@ -15,3 +15,10 @@ def available_memory() -> int:
         if file.is_file() and file.read_text().strip().isdigit():
             available = min(available, int(file.read_text()))
     return available
+
+
+def used_memory() -> int:
+    """The bytes that this process holds."""
+    import psutil
+
+    return int(psutil.Process().memory_info().rss)

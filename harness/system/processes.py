@@ -58,9 +58,7 @@ class Processes:
         stderr_apart: bool = False,
     ) -> Finished:
         """A command line. Plain words reach the program exactly as a rule read them."""
-        if os.name == "nt":
-            argv = ["cmd", "/c", command]
-        elif words := plain_words(command):
+        if words := plain_words(command):
             argv = ["/bin/sh", "-c", '"$@"', "sh", *words]
         else:
             argv = ["/bin/sh", "-c", command]
@@ -138,10 +136,6 @@ class Processes:
 
 
 def _end(processes: "list[subprocess.Popen[bytes]]", job: str) -> None:
-    if sys.platform == "win32":
-        for process in processes:
-            subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
-        return
     for how in (signal.SIGTERM, signal.SIGKILL):
         found = False
         for pid in [*(-process.pid for process in processes), *_marked(job)]:  # minus: its group
@@ -192,21 +186,11 @@ class _Capture:
     def text(self, secrets: Secrets) -> str:
         self._reader.join(GRACE_SECONDS * 5)
         parts = [self._head, self._tail] if self._dropped else [self._head + self._tail]
-        texts = [secrets.clean(part.decode(errors="replace")) for part in parts]
+        texts = [secrets.redact(part.decode(errors="replace")) for part in parts]
         if not self._dropped:
             return clip(texts[0], self._max_chars)
         kept = texts[0][: -self.MARGIN] + texts[1][self.MARGIN :]
         return clip(kept, self._max_chars, self._dropped + 2 * self.MARGIN)
-
-
-@contextmanager
-def adopting_children(run_id: str) -> Iterator[None]:
-    """Marks what a user's program or tool starts by itself, so that it ends with the run too."""
-    os.environ[MARK] = f"{run_id}/own/"
-    try:
-        yield
-    finally:
-        del os.environ[MARK]
 
 
 def detach(argv: Sequence[str], log: Path) -> "subprocess.Popen[bytes]":

@@ -2,8 +2,6 @@
 
 import os
 import re
-import shutil
-import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -68,6 +66,13 @@ class Workspace:
             folders[:] = sorted(set(folders) - NOT_WALKED)
             yield from (Path(folder, name) for name in sorted(files))
 
+    def top_level(self) -> list[Path]:
+        """The files and folders right in the root, in order, without those that `walk` skips."""
+        entries = sorted(self.root.iterdir())
+        return [
+            entry for entry in entries if entry.name not in NOT_WALKED and not entry.is_symlink()
+        ]
+
     def snapshot(self) -> Snapshot:
         """Compare two with `changed` to see what commands and other programs wrote."""
         found = {}
@@ -111,19 +116,3 @@ def _glob(glob: str) -> re.Pattern[str]:
 
     pieces = r"\*\*/|/\*\*$|\*\*|\[(?P<negated>!)?(?P<choices>(?:\w-\w|[\w.])+)\]|."
     return re.compile(re.sub(pieces, translate, glob, flags=re.DOTALL), re.DOTALL)
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    """A reader, or a crash, finds the old file or the new one and never half of either."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with temporary.open("xb") as file:
-            if path.exists():
-                shutil.copymode(path, temporary)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)

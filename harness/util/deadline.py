@@ -102,7 +102,7 @@ def in_background(work: Callable[[], R]) -> "Future[R]":
     return future
 
 
-def side_by_side(work: Callable[[T], R], items: Sequence[T], at_once: int = 16) -> list[R]:
+def run_in_parallel(work: Callable[[T], R], items: Sequence[T], at_once: int = 16) -> list[R]:
     """Like map. After a failure nothing new starts, but what is paid for may finish."""
     if len(items) == 1:
         return [work(items[0])]

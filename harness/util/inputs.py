@@ -9,11 +9,11 @@ from typing import Any
 import yaml
 
 from harness.errors import InputError
+from harness.util.text import NOT_UTF8
 
 MAX_FILE_BYTES = 256_000
 MAX_NESTING = 32
 MAX_YAML_VALUES = 20_000
-NOT_UTF8 = "is not UTF-8 text (it is binary, or in another encoding such as UTF-16)"
 
 
 def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:

@@ -1,9 +1,8 @@
 """Keys: read privately, kept from child processes, and struck from all that is written down."""
 
 import io
-import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +21,9 @@ SHORTEST_SECRET = 8  # striking out a shorter value would garble ordinary text
 class Secrets:
     """The environment over `.env`. Nothing from `.env` is put into the environment here."""
 
-    def __init__(self, env_file: Path | None = None) -> None:
+    def __init__(self, environment: Mapping[str, str], env_file: Path | None = None) -> None:
         self.from_file = _read_env(env_file) if env_file and env_file.is_file() else {}
-        self._inherited = dict(os.environ)
+        self._inherited = dict(environment)
         pairs = [*self.from_file.items(), *self._inherited.items()]
         keys = {value.strip() for name, value in pairs if _SECRET_NAME.search(name)}
         long_enough = [key for key in keys if len(key) >= SHORTEST_SECRET]
@@ -37,17 +36,19 @@ class Secrets:
         env = {k: v for k, v in self._inherited.items() if not _SECRET_NAME.search(k)}
         return env | {name: value for name in passed if (value := self.get(name))}
 
-    def clean(self, value: Any) -> Any:
+    def redact(self, value: Any) -> Any:
         """`value` without keys, and without code points that UTF-8 cannot hold."""
         if isinstance(value, str):
             for key in self._keys:
                 value = value.replace(key, "[redacted]")
             return _SURROGATE.sub("\ufffd", value)
         if isinstance(value, dict):
-            return {self.clean(key): self.clean(item) for key, item in value.items()}
+            return {self.redact(key): self.redact(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [self.clean(item) for item in value]
-        return self.clean(str(value)) if isinstance(value, Path) else value
+            return [self.redact(item) for item in value]
+        return self.redact(str(value)) if isinstance(value, Path) else value
+
+    clean = redact  # Users' copies of the first release's tools call it by this name.
 
 
 def _read_env(path: Path) -> dict[str, str]:

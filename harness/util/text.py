@@ -1,6 +1,7 @@
 """Keep other people's text as text: in a terminal, in Markdown, and within a size."""
 
 import difflib
+import json
 import re
 from collections.abc import Iterable
 
@@ -8,7 +9,32 @@ from collections.abc import Iterable
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 # An underscore inside a word is not emphasis, so tool names stay readable.
 _MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])|^[-+]|(?<=^\d)[.)](?= )")
+NOT_UTF8 = "is not UTF-8 text (it is binary, or in another encoding such as UTF-16)"
 CUT_MARK = " characters cut ...]"
+
+
+def decode_text(data: bytes) -> str | None:
+    """The text of a file's bytes, or None if they are not UTF-8 text."""
+    if b"\0" in data:
+        return None
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return None
+
+
+def value_as_text(value: object) -> str:
+    """Whatever a tool returned, as the text that a model gets."""
+    if value is None or (isinstance(value, str) and not value):
+        return "(no output)"
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, dict | list | tuple | bool):
+        try:
+            return json.dumps(value, ensure_ascii=False, default=str)
+        except (TypeError, ValueError):  # It has keys that JSON lacks, or a cycle.
+            return repr(value)
+    return str(value)
 
 
 def printable(text: str) -> str:

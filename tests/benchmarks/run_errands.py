@@ -69,6 +69,7 @@ def last_json_line(argv: list, cwd: Path, env: dict[str, str], project: Path) ->
 def run_ours(errand: Path, project: Path, args: argparse.Namespace) -> dict:
     provider, _, name = args.model.partition("/")
     model = {"provider": provider, "name": name or None, "api_base": args.api_base, **SETTINGS}
+    model["small"] = True  # This is the default for a local model, and not for a served one.
     config = {"model": model, "tools": dict.fromkeys(TOOLS), "budget": BUDGET}
     (project / "harness.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
     shutil.copy(errand / "task.md", project)

@@ -110,8 +110,8 @@ def test_the_harness_files_cannot_be_edited(project, cli):
     "root, expected", [("run.folder / 'scratch'", "edit"), ("run.plan.workspace.root", "read-only")]
 )
 def test_editable_globs_allow_edits_only_in_the_scratch_worktree(project, cli, root, expected):
-    ask = f"run.conversation('a', workspace=run.workspace_at({root}, ['*.py'])).ask('Go.')"
-    project.write("p.py", f"async def main(auto):\n    run = auto._run\n    {ask}\n")
+    ask = f"run.open_conversation('a', workspace=run.workspace_at({root}, ['*.py'])).ask('Go.')"
+    project.write("p.py", f"async def main(auto):\n    run = auto._services\n    {ask}\n")
     assert level(project, file="p.py")[0] == expected
 
 

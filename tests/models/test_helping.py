@@ -206,8 +206,11 @@ def test_the_gate_sees_the_repaired_call(project, server):
         (call("read_file", path="digest.md"), "write_file creates it"),
         (call("run_shell", command="ls"), "you have are: read_file"),
         (call("search_files", query="no such words"), "read the file"),
-        (call("edit_file", path="notes/monday.md", old="x=1", new=""), "text:\nx = 1"),
-        (call("edit_file", path="long", old="line  77 of it", new=""), "it\nline 77 of it\nline"),
+        (call("edit_file", path="notes/monday.md", old="x=1", new=""), 'use "old": "x = 1"'),
+        (
+            call("edit_file", path="long", old="line  77 of it", new=""),
+            'at line 78. To replace it, use "old": "line 77 of it"',
+        ),
         (call("edit_file", path="long", old="line 19", new=""), "at lines 20, 191, 192"),
     ],
 )
@@ -245,7 +248,7 @@ def test_the_model_is_told_briefly_what_is_there(project, server):
     assert system_prompt(project, server).endswith('Your folder holds: "notes/a b.md"')
     for number in range(600):
         project.write(f"workspace/many/{number}", "")
-    assert system_prompt(project, server).endswith('Your folder holds: "many/", and more')
+    assert system_prompt(project, server).endswith('Your folder holds: "many/", "notes/"')
     project.task(allowed_tools=["write_file"])
     assert "Your folder" not in system_prompt(project, server)
 

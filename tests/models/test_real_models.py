@@ -15,6 +15,7 @@ from huggingface_hub import snapshot_download
 from harness import logger
 from harness.models.embedded import TINY
 from harness.models.weights import FILES
+from harness.util.events import of_type
 
 pytestmark = pytest.mark.real
 
@@ -84,7 +85,7 @@ def test_the_embedded_model_does_the_hello_task(clone, weights, by_folder):
     events = logger.read(journal)
     assert (events[0]["model"], events[-1]["outcome"]) == (chosen, "done")
     assert ran.stdout.strip() == events[-1]["answer"].strip()
-    replies = logger.of_type(events, "model_reply")
+    replies = of_type(events, "model_reply")
     assert replies and all(e["input_tokens"] > 0 and e["cost_usd"] == 0 for e in replies)
 
 

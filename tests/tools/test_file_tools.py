@@ -13,6 +13,8 @@ from conftest import KEY
 from scripted import call
 
 from harness import tools
+from harness.config import ToolConfig
+from harness.parsing import tool_files
 from tools.edit_file import replace_once
 
 NUMBER = '{"type": "object", "properties": {"n": {"type": "integer"}}}'
@@ -91,10 +93,12 @@ def test_a_broken_tool_matters_only_to_runs_that_need_it(project, source, cause)
 
 
 def test_the_shipped_schemas_are_valid(tmp_path):
-    shipped = tools.discover(tmp_path)
+    shipped = tool_files.discover(tmp_path)
     assert len(shipped) >= 8
     for name, place in shipped.items():
-        jsonschema.Draft202012Validator.check_schema(tools.load(name, place, None).parameters)
+        jsonschema.Draft202012Validator.check_schema(
+            tools.Tool.load(name, place, ToolConfig()).parameters
+        )
 
 
 def test_read_only_calls_run_side_by_side_and_keep_their_order(project, server):

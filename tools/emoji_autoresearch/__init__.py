@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from harness.app.prepare import Plan
 from harness.context import Context
+from harness.services import Plan
 
 from ..emoji_benchmark.settings import SHARED_PARAMETERS
 

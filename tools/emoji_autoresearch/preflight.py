@@ -4,9 +4,9 @@ import os
 import shutil
 
 from harness import approval
-from harness.app.prepare import Plan
 from harness.context import Context
 from harness.errors import InputError
+from harness.services import Plan
 
 from .. import emoji_benchmark
 from ..emoji_benchmark import backends, report, skill
@@ -40,11 +40,11 @@ def preflight(plan: Plan, research: Research) -> list[str]:
 
 def check_approval(context: Context, research: Research) -> None:
     """An agent CLI needs leave to edit. Better to hear that now than after the baseline."""
-    if context.run.approver.yes or not research.iterations:
+    if isinstance(context.run.approver.person, approval.AlwaysYes) or not research.iterations:
         return
     if research.mutator.provider in backends.CLIS:
         asks = f"the mutator {research.mutator.spec} needs approval to edit its copy of the skill"
-        if not approval.has_terminal():
+        if not context.run.approver.person.is_present:
             raise InputError(f"{asks}, and there is no terminal to ask at; add --yes")
         context.progress(f"{asks}, and will ask after the baseline; --yes would give it now")
 

@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from harness.app.prepare import Plan
 from harness.context import Context
+from harness.services import Plan
 
 from . import backends, report, score, skill
 from .cases import is_smoke_test

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from harness.app.prepare import Plan
 from harness.errors import InputError
-from harness.models import HOSTED_DEFAULTS, WAYS
 from harness.models import prices as catalogue
+from harness.models.providers import BACKENDS, HOSTED_DEFAULTS
+from harness.services import Plan
 from harness.util.inputs import nearest, suggest
 
 FORM = "provider:tier:label[:model[:reasoning_effort]]"
@@ -48,7 +48,7 @@ def parse(spec: str) -> Backend:
 
 
 def _provider(word: str) -> str:
-    ours = sorted({*ALIASES, *HOSTED_DEFAULTS, *WAYS})
+    ours = sorted({*ALIASES, *HOSTED_DEFAULTS, *BACKENDS})
     if word not in ours and word not in catalogue.providers():
         raise ValueError(f"no provider '{word}'; {suggest(word, ours)}")
     return ALIASES.get(word, word)

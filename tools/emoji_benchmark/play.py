@@ -12,8 +12,8 @@ from typing import Any
 from harness.context import Context
 from harness.errors import ModelFailure
 from harness.models.structured import ask_for
-from harness.system.workspace import write_atomically
-from harness.util.deadline import side_by_side
+from harness.util.deadline import run_in_parallel
+from harness.util.files import write_atomically
 
 from . import progress, prompts, score
 from .backends import Backend
@@ -37,7 +37,7 @@ def play(
     with progress.counting(context, folder.name, settings.calls) as advance:
         slots, earlier = threading.Semaphore(settings.concurrency), _records(context, key)
         game = _Game(context, settings, skill, folder, key, earlier, slots, advance)
-        side_by_side(game.design, settings.cases, at_once=len(settings.cases))
+        run_in_parallel(game.design, settings.cases, at_once=len(settings.cases))
     puzzles = recall(context, settings, key)
     save(context, folder / "summary.json", score.summarize([puzzles]))
     for backend in settings.backends:
@@ -71,12 +71,12 @@ def recall(context: Context, settings: Settings, key: str) -> list[Puzzle]:
 
 
 def save(context: Context, file: Path, value: object) -> None:
-    text = json.dumps(context.run.secrets.clean(value), ensure_ascii=False, indent=2)
+    text = json.dumps(context.run.secrets.redact(value), ensure_ascii=False, indent=2)
     write_atomically(file, f"{text}\n".encode())
 
 
 def _records(context: Context, key: str) -> dict[str, Record]:
-    key = context.run.secrets.clean(key)
+    key = context.run.secrets.redact(key)
     return {note["name"]: note["record"] for note in context.logged(NOTE) if note["key"] == key}
 
 
@@ -99,7 +99,7 @@ class _Game:
         generator, solvers = self.settings.generator, self.settings.solvers
         prompt = prompts.for_generator(self.skill, case)
         if design := self._call(prompts.GENERATOR, generator, prompt, f"{case.id}/generator"):
-            side_by_side(lambda solver: self._solve(case, design, solver), solvers, len(solvers))
+            run_in_parallel(lambda solver: self._solve(case, design, solver), solvers, len(solvers))
         else:
             self.advance(2 * len(solvers))
 
@@ -120,7 +120,7 @@ class _Game:
                 self.context.log(NOTE, key=self.key, name=name, record=record)
         save(self.context, self.folder / f"{name}.json", record)
         self.advance(1)
-        reply: Reply | None = self.context.run.secrets.clean(record["reply"])  # as in the journal
+        reply: Reply | None = self.context.run.secrets.redact(record["reply"])  # as in the journal
         return reply
 
     def _ask(self, role: Role, backend: Backend, prompt: str, name: str) -> Record:
@@ -135,7 +135,9 @@ class _Game:
         except TimeoutError:
             outcome, error = "late", f"timed out after {self.settings.timeout:g} s"
         except ModelFailure as failure:  # also raised for replies that are empty or cut off
-            outcome, error = "unusable" if talk.history.unusable else "failed", str(failure)
+            outcome, error = "unusable" if talk.history.unusable_replies else "failed", str(failure)
         facts = {"backend": backend.spec, "outcome": outcome, "reply": reply, "error": error}
-        said = [one["content"] for one in talk.history.messages if one["role"] == "assistant"]
+        said = [
+            one["content"] for one in talk.history.transcript.messages if one["role"] == "assistant"
+        ]
         return facts | {"raw": said}

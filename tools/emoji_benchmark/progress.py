@@ -20,7 +20,7 @@ def counting(context: Context, title: str, total: int) -> Iterator[Callable[[int
 
     def advance(calls: int) -> None:
         nonlocal done
-        with journal.lock:
+        with journal.transaction():
             before, done = done, done + calls
             bar.update(calls)
             if bar.disable and done * LINES_IN_A_LOG // total > before * LINES_IN_A_LOG // total:
@@ -28,13 +28,7 @@ def counting(context: Context, title: str, total: int) -> Iterator[Callable[[int
                 line = tqdm.format_meter(done, total, seconds, prefix=title, bar_format=FORMAT)
                 context.progress(line)
 
-    # The console prints on the journal's events, so the bar steps aside around each.
-    hide, show = (lambda event: bar.clear()), (lambda event: bar.refresh())
-    with journal.lock:
-        journal.listeners[:] = [hide, *journal.listeners, show]
     try:
         yield advance
     finally:
-        with journal.lock:
-            journal.listeners[:] = [one for one in journal.listeners if one not in (hide, show)]
-            bar.close()
+        bar.close()

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from harness.app.prepare import Plan
 from harness.errors import InputError
+from harness.services import Plan
 from harness.util.inputs import parse_yaml, read_text
 
 NAME = "emoji-witty-zh-tw"

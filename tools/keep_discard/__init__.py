@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from harness.app.prepare import Plan
 from harness.context import Context
 from harness.errors import ToolError
+from harness.services import Plan
 
 NAME = "keep_discard"
 DESCRIPTION = "Run the experiments that the workspace's eara.yaml describes, and keep real gains."

@@ -3,7 +3,6 @@
 import shutil
 from pathlib import Path
 
-from harness import changes
 from harness.context import Context
 from harness.errors import ToolError
 
@@ -29,13 +28,8 @@ def copy_back(context: Context, source: Path, repository: Repository, commits: l
 def _replace(context: Context, file: Path, name: str, kept: Path) -> None:
     """By way of `changes`, so that the report shows it and `undo` takes it back."""
     if kept.is_file():
-        changes.write(context.run, file, name, kept.read_bytes())
+        context.run.changes.write(file, name, kept.read_bytes())
         if (kept.stat().st_mode ^ file.stat().st_mode) & 0o100:
             shutil.copymode(kept, file)
         return
-    changes.write(context.run, file, name, b"\n" * (not file.stat().st_size))  # saves the bytes
-    before = changes.fingerprint(file.read_bytes())
-    context.run.journal.write(
-        "file_change", path=file, name=name, before=before, after=None, diff="(deleted)\n"
-    )
-    file.unlink()
+    context.run.changes.write(file, name, None)

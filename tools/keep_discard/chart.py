@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from harness.system.workspace import write_atomically
+from harness.util.files import write_atomically
 from harness.util.text import one_line
 
 from . import noise

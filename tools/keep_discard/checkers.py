@@ -11,10 +11,10 @@ from harness import changes
 from harness.context import Context
 from harness.errors import ModelFailure, ToolError
 from harness.models.structured import ask_for
-from harness.runner import Conversation
+from harness.services import Conversation
 from harness.system.workspace import Workspace, matches
-from harness.util.deadline import side_by_side
-from harness.util.text import one_line
+from harness.util.deadline import run_in_parallel
+from harness.util.text import decode_text, one_line
 
 from . import prompts
 from .proposer import workspace_for
@@ -68,7 +68,7 @@ class Panel:
 
     def ask(self, roles: Collection[str], text: str) -> list[Check]:
         talks = [(role, self._open(role, position)) for position, role in enumerate(roles)]
-        return side_by_side(lambda pair: self._verdict(*pair, text), talks)
+        return run_in_parallel(lambda pair: self._verdict(*pair, text), talks)
 
     def commit_records(self, checks: list[Check]) -> str:
         """Made from the calls themselves. Only a commit that all of them passed gets here."""
@@ -170,7 +170,7 @@ def _in_words(finding: dict[str, Any]) -> str:
 def _lines(place: Workspace, name: str) -> list[str]:
     """None for a file that is missing, binary or off limits."""
     try:
-        text = changes.as_text(changes.contents(place.resolve(name)) or b"")
+        text = decode_text(changes.contents(place.resolve(name)) or b"")
     except (ToolError, OSError):
         return []
     return [line.strip() for line in text.removeprefix("\ufeff").split("\n")] if text else []

@@ -10,9 +10,9 @@ from typing import Any
 
 from markdown_it import MarkdownIt
 
-from harness.app.prepare import Plan
 from harness.context import Context
 from harness.errors import InputError
+from harness.services import Plan
 from harness.util.inputs import read_text
 
 from . import eara, prompts
@@ -185,7 +185,7 @@ def _refuse_another_yardstick(context: Context, reading: Reading) -> None:
     """Limits and gates may change before a `resume`. Values from two metrics cannot be compared."""
     parts = [part and part.command for part in (reading.metric, reading.holdout)]
     rule, name = reading.settings.rule, reading.settings.metric_name
-    now = context.run.secrets.clean([*parts, name, rule.higher_is_better])
+    now = context.run.secrets.redact([*parts, name, rule.higher_is_better])
     if not recall(context):
         context.log("yardstick", facts=now)
     elif context.logged("yardstick")[-1]["facts"] != now:

@@ -94,7 +94,7 @@ class Loop:
             record.value = noise.level(record.groups) if record.groups else None
         record.seconds = round(self.context.deadline.clock.elapsed() - began, 2)
         # Keys go before the ledger cuts it, which could otherwise leave half of one.
-        record.reason = self.context.run.secrets.clean(record.reason)
+        record.reason = self.context.run.secrets.redact(record.reason)
         entry = ledger.entry(self.results_file, self.settings, record)
         record.ledger_text, record.ledger_offset = entry
         remember(self.context, record)

@@ -4,8 +4,8 @@ import os
 import shutil
 from typing import Any
 
-from harness.app.prepare import Plan
 from harness.errors import InputError
+from harness.services import Plan
 
 from . import ledger
 from .eara import FILE_NAME
@@ -20,7 +20,7 @@ MAX_NAMES = 20
 def preflight(plan: Plan, flags: dict[str, Any]) -> list[str]:
     reading = read(plan, flags)
     settings = reading.settings
-    plan.warnings += [f"{FILE_NAME}: {warning}" for warning in _warnings(reading)]
+    plan.warnings.extend(f"{FILE_NAME}: {warning}" for warning in _warnings(reading))
     for problem in _obstacles(reading):
         plan.need(f"{FILE_NAME}: {problem}")
     _check_places(plan, settings)

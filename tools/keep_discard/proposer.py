@@ -8,6 +8,7 @@ from harness.context import Context
 from harness.errors import InputError, ToolError
 from harness.extras.agent_clis.base import AgentCli
 from harness.system.workspace import Workspace
+from harness.util.events import of_type
 
 from . import prompts
 from .records import Discard
@@ -87,7 +88,7 @@ def workspace_for(
 def _stop_if_unattended(context: Context, since: int) -> None:
     """Otherwise the whole budget would go on experiments that are allowed to change nothing."""
     dispensable = context.run.tools.keys() - {"write_file", "edit_file"}
-    for event in logger.of_type(context.run.journal.events[since:], "approval"):
+    for event in of_type(context.run.journal.events[since:], "approval"):
         if event["answer"] == "no_terminal" and event["subject"] not in dispensable:
             raise InputError(
                 f"{event['subject']} needs approval, and there is no terminal to ask at;"

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.context import Context
-from harness.system.workspace import write_atomically
+from harness.util.files import write_atomically
 
 from .settings import Measurement
 
@@ -70,7 +70,7 @@ def last_keep(records: list[Record]) -> Record:
 
 def save(context: Context, file: Path, content: str | dict[str, Any]) -> None:
     """An artifact: whole or absent, and without keys."""
-    clean = context.run.secrets.clean(content)
+    clean = context.run.secrets.redact(content)
     if not isinstance(clean, str):
         clean = json.dumps(clean, indent=2, ensure_ascii=False, default=str) + "\n"
     write_atomically(file, clean.encode())

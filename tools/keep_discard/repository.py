@@ -146,7 +146,7 @@ class Repository:
     def commit(self, tree: str, parent: str | None, message: str) -> str:
         """Moves no branch."""
         parents = ["-p", parent] if parent else []
-        text = self._context.run.secrets.clean(message)
+        text = self._context.run.secrets.redact(message)
         return self._git("commit-tree", "--no-gpg-sign", *parents, tree, stdin=text + "\n")
 
     def point_at(self, commit: str) -> None:

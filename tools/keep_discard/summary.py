@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import quote
 
+from harness import report
 from harness.context import Context
 from harness.util.text import clip, dollars, fenced, inline, one_line, table
 
@@ -34,7 +35,7 @@ class Summary:
         save(self._context, file, {"iteration": record.number, **facts})
 
     def write(self, records: list[Record], stopped: str | None) -> Result:
-        best, usage = last_keep(records), self._context.run.budget.used.as_json()
+        best, usage = last_keep(records), report.result(self._context.run.journal.events)["usage"]
         kept = sum(record.kept for record in records[1:])
         facts = {
             "run": self._context.run.id,

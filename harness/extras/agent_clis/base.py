@@ -7,21 +7,24 @@ import threading
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from harness.config import ModelConfig
+from harness.errors import ModelError
 from harness.extras.agent_clis import report as cli_report
-from harness.extras.agent_clis.rights import Level, level_for
-from harness.history import Message
-from harness.logger import Event, of_type
-from harness.models.base import Model, ModelError, Reply, Request
-from harness.runner import Conversation
+from harness.extras.agent_clis.rights import Level, Scope, level_for
+from harness.models.base import Model, Reply, Request
+from harness.services import Services
 from harness.system.processes import Finished
-from harness.system.workspace import changed, write_atomically
+from harness.system.workspace import Workspace, changed
+from harness.util.deadline import Deadline
+from harness.util.events import Event, of_type
+from harness.util.files import write_atomically
 from harness.util.secrets import Secrets
 from harness.util.text import one_line
+from harness.util.transcript import Message
 
 MAX_OUTPUT_CHARS = 50_000_000  # events carry whole files, and a cut line cannot be parsed
 WIND_UP_SECONDS = 3
@@ -37,7 +40,8 @@ LOGGED_OUT = re.compile(
 
 @dataclass(frozen=True)
 class Turn:
-    talk: Conversation
+    scope: Scope
+    deadline: Deadline
     prompt: str
     level: Level
     folder: Path
@@ -67,6 +71,14 @@ class AgentCli(Model):
         super().__init__(config, secrets)
         self._busy: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
+    def bound_to(
+        self, services: Services, name: str, tools: list[str], workspace: Workspace
+    ) -> Model:
+        """This CLI as the model of one conversation, whose rights set its level."""
+        with services.journal.transaction():
+            busy = self._busy[name]
+        return _Bound(self, Scope(services, name, tools, workspace), busy)
+
     def take_turn(self, turn: Turn) -> Outcome:
         raise NotImplementedError
 
@@ -79,15 +91,12 @@ class AgentCli(Model):
             return None
         return f"{self.label} needs `{self.program}` on PATH; run `npm install -g {self.package}`"
 
-    def complete(self, request: Request) -> Reply:
-        talk = replace(request.conversation)  # a copy keeps this turn's deadline
-        with talk.run.journal.lock:
-            busy = self._busy[talk.name]
+    def reply_in(self, scope: Scope, request: Request, busy: threading.Lock) -> Reply:
         with busy:  # a turn that timed out may still be winding up
-            talk.deadline.check()
+            request.deadline.check()
             if self.config.temperature is not None:
-                talk.run.warn(f"{self.label} has no setting for model.temperature")
-            turn, earlier = self._prepare(talk, request.messages)
+                scope.services.warn(f"{self.label} has no setting for model.temperature")
+            turn, earlier = self._prepare(scope, request)
             outcome = self._watched(turn)
         if outcome.error is not None:
             # Never worth another attempt: the CLI has retried, and it may have changed files.
@@ -100,12 +109,15 @@ class AgentCli(Model):
             if busy.acquire(timeout=WIND_UP_SECONDS):
                 busy.release()
 
-    def _prepare(self, talk: Conversation, messages: list[Message]) -> tuple[Turn, Event]:
+    def _prepare(self, scope: Scope, request: Request) -> tuple[Turn, Event]:
         """Also returns the last reply's facts, if its session goes on."""
-        level = level_for(talk, self)
-        folder = _empty_folder(talk.run.folder) if level == "no tools" else talk.workspace.root
+        messages = request.messages
+        level = level_for(scope, self)
+        folder = (
+            _empty_folder(scope.services.folder) if level == "no tools" else scope.workspace.root
+        )
         folder.mkdir(parents=True, exist_ok=True)
-        reply, unfinished = _since_last_reply(talk)
+        reply, unfinished = _since_last_reply(scope)
         earlier = reply.get("cli", {})
         # A session is tied to its folder and rights, and a failure leaves it in an unknown state.
         goes_on = not unfinished and earlier.get("setting") == self._setting(level, folder)
@@ -114,10 +126,14 @@ class AgentCli(Model):
         if reply.get("problem"):
             parts = [NO_ANSWER] if session else [*parts, NO_ANSWER]
         if any(attempt["level"] == "edit" for attempt in unfinished):
-            talk.run.warn(f"a turn of {talk.name} with edit rights did not finish; it is told so")
+            scope.services.warn(
+                f"a turn of {scope.name} with edit rights did not finish; it is told so"
+            )
             parts.append(UNKNOWN)
         prompt = "\n\n".join(parts)
-        return Turn(talk, prompt, level, folder, session), earlier if session else {}
+        return Turn(
+            scope, request.deadline, prompt, level, folder, session
+        ), earlier if session else {}
 
     def _setting(self, level: Level, folder: Path) -> list[str | None]:
         config = self.config
@@ -125,11 +141,11 @@ class AgentCli(Model):
 
     def _watched(self, turn: Turn) -> Outcome:
         """Announces the turn, and records its effects however it ends."""
-        talk, journal = turn.talk, turn.talk.run.journal
-        before = talk.workspace.snapshot() if turn.level == "edit" else None
-        with journal.lock:
+        scope, journal = turn.scope, turn.scope.services.journal
+        before = scope.workspace.snapshot() if turn.level == "edit" else None
+        with journal.transaction():
             number = len(of_type(journal.events, "cli_turn")) + 1
-            talk.log(
+            scope.record(
                 "cli_turn", turn=number, model=self.label, level=turn.level, folder=turn.folder
             )
             cli_report.update(journal)
@@ -142,8 +158,8 @@ class AgentCli(Model):
         except (LookupError, TypeError, ValueError) as error:
             outcome = Outcome(error=f"its output is not what this harness knows: {error!r}")
         finally:
-            files = [] if before is None else changed(before, talk.workspace.snapshot())
-            talk.log("cli_turn_ended", turn=number, steps=steps, changed=files)
+            files = [] if before is None else changed(before, scope.workspace.snapshot())
+            scope.record("cli_turn_ended", turn=number, steps=steps, changed=files)
             cli_report.update(journal)
         return outcome
 
@@ -172,15 +188,35 @@ class AgentCli(Model):
         return {name: value for name in self.variables if (value := self.secrets.get(name))}
 
     def launch(self, turn: Turn, arguments: Sequence[str], env: Mapping[str, str]) -> Finished:
-        return turn.talk.run.processes.run(
+        return turn.scope.services.processes.run(
             [shutil.which(self.program) or self.program, *arguments],
             turn.folder,
-            turn.talk.deadline,
+            turn.deadline,
             env=self.environment() | dict(env),
             stdin=self.quoted(turn.prompt),
             stderr_apart=True,
             max_chars=MAX_OUTPUT_CHARS,
         )
+
+
+class _Bound(Model):
+    """An agent CLI within one conversation. Like any model, it gets only the request."""
+
+    obeys_max_tokens = False
+
+    def __init__(self, cli: AgentCli, scope: Scope, busy: threading.Lock) -> None:
+        super().__init__(cli.config, cli.secrets)
+        self._cli, self._scope, self._busy = cli, scope, busy
+
+    @property
+    def context_tokens(self) -> int:
+        return self._cli.context_tokens
+
+    def problem(self) -> str | None:
+        return self._cli.problem()
+
+    def complete(self, request: Request) -> Reply:
+        return self._cli.reply_in(self._scope, request, self._busy)
 
 
 def _empty_folder(run_folder: Path) -> Path:
@@ -191,11 +227,11 @@ def _empty_folder(run_folder: Path) -> Path:
     return run_folder / "cli" / "empty"
 
 
-def _since_last_reply(talk: Conversation) -> tuple[Event, list[Event]]:
+def _since_last_reply(scope: Scope) -> tuple[Event, list[Event]]:
     """The conversation's last reply, and the turns that began after it and brought none."""
     unfinished: list[Event] = []
-    for event in reversed(of_type(talk.run.journal.events, "model_reply", "cli_turn")):
-        if event["conversation"] == talk.name:
+    for event in reversed(of_type(scope.services.journal.events, "model_reply", "cli_turn")):
+        if event["conversation"] == scope.name:
             if event["type"] == "model_reply":
                 return event, unfinished
             unfinished.append(event)

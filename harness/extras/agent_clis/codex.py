@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.extras.agent_clis.base import AgentCli, Outcome, Turn, failure, json_lines, step
-from harness.logger import Event, of_type
+from harness.util.events import Event, of_type
 
 # These act outside its sandbox, or would wait for an unreachable server for ever.
 ALWAYS_OFF = (

@@ -9,7 +9,7 @@ from pathlib import Path
 from harness.config import ModelConfig
 from harness.errors import InputError
 from harness.extras.agent_clis.base import AgentCli, Outcome, Turn, failure, json_lines, step
-from harness.system.workspace import write_atomically
+from harness.util.files import write_atomically
 from harness.util.secrets import Secrets
 
 READING = ["read_file", "list_directory", "glob", "grep_search"]
@@ -49,7 +49,7 @@ class GeminiCli(AgentCli):
         env = {"GEMINI_CLI_NO_RELAUNCH": "true"}
         env |= {"GOOGLE_GEMINI_BASE_URL": self.config.api_base} if self.config.api_base else {}
         if effort := self.config.reasoning_effort:
-            env["GEMINI_CLI_HOME"] = str(self._home_with(effort, turn.talk.run.folder))
+            env["GEMINI_CLI_HOME"] = str(self._home_with(effort, turn.scope.services.folder))
         with tempfile.TemporaryDirectory() as scratch:
             policy = Path(scratch, "policy.toml")
             policy.write_text(_policy(ALLOWED[turn.level]), encoding="utf-8")

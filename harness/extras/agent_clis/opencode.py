@@ -57,7 +57,7 @@ class OpenCode(AgentCli):
     def take_turn(self, turn: Turn) -> Outcome:
         try:
             self._start(turn)
-            session = turn.session or turn.talk.deadline.run(lambda: self._new_session(turn))
+            session = turn.session or turn.deadline.run(lambda: self._new_session(turn))
             reply = self._send(turn, session)
             used = self._ask(turn, "GET", f"/session/{session}")["tokens"]
             messages = self._ask(turn, "GET", f"/session/{session}/message")
@@ -91,16 +91,18 @@ class OpenCode(AgentCli):
             }
             program = shutil.which(self.program) or self.program
             argv = [program, "serve", "--pure", "--hostname=127.0.0.1", "--port=0"]
-            run = turn.talk.run
+            run = turn.scope.services
             process = self._server.enter_context(run.processes.started(argv, run.folder, env))
             assert process.stdout
             address: Future[str] = Future()
             threading.Thread(target=_listen, args=(process.stdout, address), daemon=True).start()
-            self._url = turn.talk.deadline.run(address.result)
+            self._url = turn.deadline.run(address.result)
 
     def _new_session(self, turn: Turn) -> str:
         project = self._ask(turn, "GET", "/path")["worktree"]
-        title = f"{turn.talk.run.id} {turn.talk.name}"  # without one, a model call makes one up
+        title = (
+            f"{turn.scope.services.id} {turn.scope.name}"  # without one, a model call makes one up
+        )
         body = {"title": title, "permission": _permissions(turn, project)}
         return str(self._ask(turn, "POST", "/session", body)["id"])
 
@@ -110,14 +112,14 @@ class OpenCode(AgentCli):
             body["model"] = {"providerID": self._provider, "modelID": self._model}
         if self.config.reasoning_effort:
             body["variant"] = self.config.reasoning_effort
-        turn.talk.deadline.check()
+        turn.deadline.check()
         path = f"/session/{session}"
         reply = in_background(lambda: self._ask(turn, "POST", f"{path}/message", body, None))
         try:
             for tick in itertools.count(1):
                 if wait([reply], POLL_SECONDS).done:
                     break
-                turn.talk.deadline.check()
+                turn.deadline.check()
                 if tick % round(STATUS_SECONDS / POLL_SECONDS) == 0:
                     status = self._ask(turn, "GET", "/session/status").get(session, {})
                     if status.get("attempt", 0) > MAX_RETRIES:

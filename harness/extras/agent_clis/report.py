@@ -1,6 +1,7 @@
 """The report's section on what agent CLIs did beyond our gate. Made from the journal alone."""
 
-from harness.logger import Event, Journal, of_type
+from harness.logger import Journal
+from harness.util.events import Event, of_type
 from harness.util.text import inline
 
 TITLE = "Steps that the gate did not see"
@@ -13,7 +14,7 @@ INTRO = (
 
 
 def update(journal: Journal) -> None:
-    with journal.lock:
+    with journal.transaction():
         markdown = _render(journal.events)
         shown = [e["markdown"] for e in of_type(journal.events, "section") if e["title"] == TITLE]
         if shown[-1:] != [markdown]:

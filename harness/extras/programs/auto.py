@@ -1,18 +1,17 @@
 """The object that a program's `main` receives."""
 
 import asyncio
+import copy
 import os
 from collections.abc import Iterable
 from concurrent.futures import wait
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from harness.errors import Halt, InputError
 from harness.models.prompts import system_prompt
 from harness.models.structured import ask_for
-from harness.runner import Conversation
-from harness.services import Run
+from harness.services import Conversation, Services
 from harness.system.workspace import Workspace
 from harness.util.deadline import in_background
 from harness.util.inputs import suggest
@@ -21,8 +20,8 @@ SELF = "main"
 
 
 class Auto:
-    def __init__(self, run: Run) -> None:
-        self._run, self.run_dir = run, run.folder
+    def __init__(self, services: Services) -> None:
+        self._services, self.run_dir = services, services.folder
         self._agents: dict[str, tuple[Conversation, asyncio.Lock]] = {}
 
     def agent(
@@ -35,19 +34,22 @@ class Auto:
         """Declare an agent. The first declaration of a name stands."""
         if name in self._agents:
             return
-        run, wanted = self._run, None if tools is None else list(tools)
-        known = [*run.plan.configured_tools, *run.tools]
+        services, wanted = self._services, None if tools is None else list(tools)
+        known = [*services.plan.configured_tools, *services.tools]
         if unknown := [tool for tool in wanted or [] if tool not in known]:
             raise InputError(
                 f"agent '{name}': no tool '{unknown[0]}'; {suggest(unknown[0], known)}"
             )
-        run.plan.need(run.model(model).problem())
-        place = None if cwd is None else self._boundary(name, os.fspath(cwd))
-        allowed = [tool for tool in run.plan.allowed if wanted is None or tool in wanted]
-        files = run.visible_files(allowed, place or run.plan.workspace)
-        system = system_prompt(files, run.plan.memories, offer_memory=False)
-        talk = run.conversation(name, system=system, model=model, tools=wanted, workspace=place)
-        self._agents[name] = talk, asyncio.Lock()
+        services.plan.need(services.model(model).problem())
+        workspace = None if cwd is None else self._boundary(name, os.fspath(cwd))
+        names = services.overview(
+            services.narrowed_to(wanted), workspace or services.plan.workspace
+        )
+        system = system_prompt(names, services.plan.memories, offer_memory=False)
+        conversation = services.open_conversation(
+            name, system=system, model=model, tools=wanted, workspace=workspace
+        )
+        self._agents[name] = conversation, asyncio.Lock()
 
     async def remind(
         self, instruction: str, schema: Any = None, timeout: float | None = None
@@ -62,9 +64,14 @@ class Auto:
         self.agent(to)
         lasting, queue = self._agents[to]
         async with queue:
-            talk = replace(lasting, deadline=self._run.deadline.within(None))
-            cancel = talk.deadline.end
-            turn = in_background(lambda: self._turn(talk, str(instruction), schema, timeout))
+            conversation = copy.copy(
+                lasting
+            )  # The copy has a deadline of its own, to cancel it by.
+            conversation.deadline = self._services.deadline.within(None)
+            cancel = conversation.deadline.end
+            turn = in_background(
+                lambda: self._turn(conversation, str(instruction), schema, timeout)
+            )
             try:
                 return await asyncio.wrap_future(turn)
             except asyncio.CancelledError:
@@ -72,7 +79,7 @@ class Auto:
                 wait([turn], timeout=1)
                 raise
             except Halt as halt:
-                self._run.deadline.end(halt)  # whatever the program catches, the run is over
+                self._services.deadline.end(halt)  # whatever the program catches, the run is over
                 raise
 
     async def __call__(
@@ -89,17 +96,21 @@ class Auto:
     def cleanup(self) -> None:
         """Programs may call this. There is nothing to do: the run cleans up when it ends."""
 
-    def _turn(self, talk: Conversation, text: str, schema: Any, timeout: float | None) -> Any:
+    def _turn(
+        self, conversation: Conversation, text: str, schema: Any, timeout: float | None
+    ) -> Any:
         if schema is not None:
-            return ask_for(talk, text, schema, timeout)
-        answer = talk.ask(text, timeout)
-        if talk.history.stuck:
-            raise RuntimeError(f"the agent '{talk.name}' was stopped: it only repeated itself")
+            return ask_for(conversation, text, schema, timeout)
+        answer = conversation.ask(text, timeout)
+        if conversation.history.stuck:
+            raise RuntimeError(
+                f"the agent '{conversation.name}' was stopped: it only repeated itself"
+            )
         return answer
 
     def _boundary(self, name: str, cwd: str) -> Workspace:
         """A relative folder is looked for in the workspace, and then where the program started."""
-        run, home = self._run, self._run.plan.workspace
+        services, home = self._services, self._services.plan.workspace
         folder = (home.root / home.unprefixed(os.path.expanduser(cwd))).resolve()
         if not folder.is_dir() and Path(cwd).is_dir():
             folder = Path(cwd).resolve()
@@ -109,6 +120,7 @@ class Auto:
             raise InputError(f"agent '{name}': its cwd {folder} is not a folder")
         else:
             about = f"the agent '{name}' would work outside the workspace"
-            if objection := run.approver.objection_to(f"folder {folder}", about, lambda: about):
-                raise PermissionError(f"{about}, in {folder}: {objection}")
-        return run.workspace_at(folder)
+            verdict = services.approver.ask(f"folder {folder}", about, lambda: about)
+            if not verdict.allowed:
+                raise PermissionError(f"{about}, in {folder}: {verdict.reason}")
+        return services.workspace_at(folder)

@@ -8,7 +8,7 @@ from typing import Any
 from filelock import FileLock
 
 from harness.errors import InputError
-from harness.system.workspace import write_atomically
+from harness.util.files import write_atomically
 from harness.util.inputs import read_text
 
 FILE_NAME = "auto-state.json"

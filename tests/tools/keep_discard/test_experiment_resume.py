@@ -37,7 +37,7 @@ def crash_sites(lab, monkeypatch, folder, is_wanted):
 
     def copying_after(method, name_of):
         def wrapper(self, first, *arguments, **named):
-            with getattr(self, "lock", one_at_a_time):
+            with getattr(self, "_lock", one_at_a_time):
                 result = method(self, first, *arguments, **named)
                 if is_wanted(name_of(first, named)):
                     sites.append(shutil.copytree(lab.project.root, folder / str(len(sites))))

@@ -1,0 +1,88 @@
+"""Decide which old steps to stop sending when a conversation outgrows its model's context."""
+
+from typing import Any
+
+from harness.errors import ModelFailure
+from harness.models.base import Model
+from harness.util.transcript import Transcript, size_of
+
+BYTES_PER_TOKEN = 3  # cautious for English, about right for code and Chinese
+SHORTEST_RESULT = 500  # bytes; a result is never cut below this
+DROPPING_INPUT = (
+    "{} counts the same prompt size while the prompt grows, so it may be dropping input;"
+    " set model.context_tokens to its real context size"
+)
+# The fields of a `compaction` event: the `start` of what is still sent, and the bytes to `clip`
+# each result to, or None.
+Cut = dict[str, Any]
+
+
+def needed_to_fit(transcript: Transcript, tools: list[dict[str, Any]], model: Model) -> Cut | None:
+    """Return the cut that the next request needs, if any. Raises ModelFailure if none can help.
+
+    It aims at half of the room, so that the prompt's prefix, which providers cache, then stays put.
+    """
+    tokens = model.context_tokens
+    for_reply = min(model.max_tokens, tokens // 2)
+    room = (tokens - for_reply) * BYTES_PER_TOKEN - size_of(tools)
+    if transcript.size() <= room:
+        return None
+    cut = plan(transcript, room, goal=room // 2)
+    # Our estimate is cautious, so allow it some slack before giving up.
+    if _size_after(transcript, cut) + size_of(tools) > tokens * (BYTES_PER_TOKEN + 1):
+        raise ModelFailure(f"the task and tools alone do not fit model.context_tokens = {tokens}")
+    return cut
+
+
+def plan(transcript: Transcript, room: int, goal: int) -> Cut | None:
+    """Get to `goal` bytes by dropping old rounds, and under `room` at any price."""
+    start = _start_after_dropping(transcript, goal)
+    end = len(transcript.messages)
+    results = _result_sizes(transcript, start)
+    rest = transcript.size(start) - sum(results)
+    share = max(SHORTEST_RESULT, (room - rest) // max(1, len(results)) - 100)
+
+    if _size_after(transcript, {"start": start, "clip": share}) > room:
+        # Even the newest round is too large. Drop it too, if that gains anything.
+        if transcript.size(start) - transcript.size(end) > 4 * SHORTEST_RESULT:
+            return {"start": end, "clip": None}
+    elif transcript.size(start) > room:
+        return {"start": start, "clip": share}
+    if start > transcript.start:
+        return {"start": start, "clip": None}
+    return None
+
+
+def _start_after_dropping(transcript: Transcript, goal: int) -> int:
+    """Drop the oldest messages, but not the newest round, and no call without its results."""
+    messages = transcript.messages
+    newest_round = transcript.pinned[-1]
+    for index in range(newest_round, len(messages)):
+        if messages[index]["role"] == "assistant":
+            newest_round = index
+
+    start, size = transcript.start, transcript.size()
+    for index in range(transcript.start, newest_round):
+        if index in transcript.pinned:
+            continue
+        size -= transcript.sizes[index]
+        if messages[index + 1]["role"] != "tool":
+            start = index + 1
+            if size <= goal:
+                break
+    return start
+
+
+def _result_sizes(transcript: Transcript, start: int) -> list[int]:
+    sizes = zip(transcript.messages[start:], transcript.sizes[start:], strict=True)
+    return [size for message, size in sizes if message["role"] == "tool"]
+
+
+def _size_after(transcript: Transcript, cut: Cut | None) -> int:
+    if cut is None:
+        return transcript.size()
+    size = transcript.size(cut["start"])
+    if cut["clip"]:
+        for result in _result_sizes(transcript, cut["start"]):
+            size -= max(0, result - cut["clip"])
+    return size

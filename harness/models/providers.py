@@ -1,0 +1,21 @@
+"""The providers that the harness knows by name. app/backends.py makes a model from these tables."""
+
+# `provider: auto` takes the first of these whose key is set.
+HOSTED_DEFAULTS = {
+    "openai": "gpt-5.4-mini",
+    "anthropic": "claude-haiku-4-5",
+    "gemini": "gemini-flash-latest",
+    "openrouter": "openai/gpt-5.4-mini",
+}
+# The class for each provider, as `module:name`.
+BACKENDS = {
+    "local": "harness.models.embedded:Embedded",
+    "ollama": "harness.models.ollama:Ollama",
+    "ollama_chat": "harness.models.ollama:Ollama",
+    "scripted": "harness.models.scripted:ScriptFile",
+    "codex": "harness.extras.agent_clis.codex:Codex",
+    "copilot": "harness.extras.agent_clis.copilot:Copilot",
+    "gemini-cli": "harness.extras.agent_clis.gemini_cli:GeminiCli",
+    "opencode": "harness.extras.agent_clis.opencode:OpenCode",
+}
+LITELLM_BACKEND = "harness.models.hosted:Hosted"  # for any other provider

@@ -1,0 +1,74 @@
+"""A journal event: its form on disk, and the questions that many readers ask of a list of them."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from harness.errors import InputError
+
+FORMAT = 1
+Event = dict[str, Any]
+
+
+def encode(event: Event) -> bytes:
+    return json.dumps(event, ensure_ascii=False, default=str).encode() + b"\n"
+
+
+def decode(line: bytes, where: str) -> Event:
+    """Read one line of a journal. Raises InputError if it is damaged, or from a newer release."""
+    try:
+        event = json.loads(line)
+    except ValueError:
+        event = None
+    if not isinstance(event, dict) or not {"type", "time", "elapsed"} <= event.keys():
+        raise InputError(f"{where}: this line of the journal is damaged")
+    if event["type"] == "run_started" and event.get("format") != FORMAT:
+        raise InputError(f"{where}: journal format {event.get('format')} needs a newer release")
+    return event
+
+
+def drop_torn_line(journal: Path) -> bool:
+    """Remove a last line that a crash cut short, and return whether there was one."""
+    with journal.open("rb+") as file:
+        data = file.read()
+        return file.truncate(data.rfind(b"\n") + 1) < len(data)
+
+
+def of_type(events: list[Event], *types: str) -> list[Event]:
+    return [event for event in events if event["type"] in types]
+
+
+def latest_header(events: list[Event]) -> Event:
+    """The event that began the run, or its latest resume. It holds the settings in force."""
+    return of_type(events, "run_started", "run_resumed")[-1]
+
+
+def is_program(events: list[Event]) -> bool:
+    return bool(latest_header(events)["file"].endswith(".py"))
+
+
+def ending_of(events: list[Event]) -> Event:
+    """How a run that is not running ended."""
+    last = of_type(events, "run_started", "run_resumed", "run_finished")[-1]
+    if last["type"] == "run_finished":
+        return last
+    return {"outcome": "crashed", "answer": "", "reason": "its process died without a last word"}
+
+
+def model_of(events: list[Event]) -> str:
+    """The run's model: the planned one, unless another had to take its place."""
+    label = ""
+    for event in of_type(events, "run_started", "run_resumed", "model_replaced"):
+        if event["type"] != "model_replaced" or event["planned"] == label:
+            label = event["model"]
+    return label
+
+
+def answered_without_tools(events: list[Event]) -> bool:
+    """Did the model answer from its own head, though it had tools and nothing checked it?"""
+    if latest_header(events)["criteria"] or is_program(events) or of_type(events, "tool_call"):
+        return False
+    if any(turn["steps"] for turn in of_type(events, "cli_turn_ended")):
+        return False
+    had_tools = any(opened["tools"] for opened in of_type(events, "conversation"))
+    return had_tools and ending_of(events)["outcome"] == "done"
