@@ -4,10 +4,12 @@ import json
 import random
 import time
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
 from scripted import Raw, call, error, protocol_fault, reply
 
+from harness.cli import launch
 from harness.history import History
 from harness.models import compaction
 from harness.models.base import Reply
@@ -126,7 +128,25 @@ def test_the_wall_limit_ends_whatever_is_slow(project, server, slow):
     assert len(server.requests) == 2 and not project.events("tool_result")
 
 
-def test_waiting_for_a_person_is_not_charged(monkeypatch):
+@pytest.mark.parametrize("question", ["approval", "memory"])
+def test_waiting_for_a_person_is_not_charged(project, monkeypatch, question):
+    """The person takes an hour, by a clock that the test moves on."""
+    real_clock, hours = time.monotonic, []
+
+    def slowly_say_yes(question):
+        hours.append(1)
+        return "yes"
+
+    person = SimpleNamespace(is_present=True, ask=slowly_say_yes)
+    monkeypatch.setattr(launch, "person_for", lambda yes: person)
+    monkeypatch.setattr(time, "monotonic", lambda: real_clock() + 3_600 * len(hours))
+    project.configure(policy={"require_approval": ["list_files"]})
+    steps = [LIST, "Done."] if question == "approval" else ["Done.\nMEMORY: a note"]
+    assert project.run(*steps, flags=[]).code == 0
+    assert hours == [1] and project.events()[-1]["elapsed"] < 3_600
+
+
+def test_a_paused_clock_goes_on_where_it_stopped(monkeypatch):
     now = [100.0]
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
     clock = Clock(already_spent=5)

@@ -8,20 +8,9 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from harness.models.prompts import files_named
+from harness.models.next_calls import ANSWER_TOOL, Tool, next_calls
+from harness.util.transcript import Message
 
-Message = dict[str, Any]
-Tool = dict[str, Any]  # name, description and parameters
-
-ANSWER_TOOL: Tool = {
-    "name": "final_answer",
-    "description": "Give your answer to the user, once the work is done.",
-    "parameters": {
-        "type": "object",
-        "properties": {"text": {"type": "string"}},
-        "required": ["text"],
-    },
-}
 # Left free to pad its JSON, a small model can write spaces for ever. Lenient leaves a keyword that
 # the grammar lacks, such as uniqueItems, to validation.
 JSON_STYLE = {
@@ -70,7 +59,7 @@ class CallFormat:
 
     def grammar(self, messages: list[Message], tools: list[Tool], require_call: bool) -> str:
         """A Lark grammar for the next reply: one call, with arguments that fit its schema."""
-        choices = _choices(messages, tools, require_call)
+        choices = next_calls(messages, tools, require_call)
         schemas = [_call_schema(tool, index) for index, tool in enumerate(choices)]
         call = "%json " + json.dumps({"anyOf": schemas, "x-guidance": JSON_STYLE})
         if self.tagged:
@@ -129,41 +118,6 @@ def _signature(tool: Tool) -> Tool:
     if optional:
         description += f" Rarely needed: {', '.join(optional)}."
     return {"name": tool["name"], "description": description, "parameters": shown}
-
-
-def _choices(messages: list[Message], tools: list[Tool], require_call: bool) -> list[Tool]:
-    """The tools that the next reply may call. Leaving one out works where asking does not."""
-    # At temperature 0, a model that has repeated itself once would do so for ever.
-    barred = {_repeated_tool(messages)}
-    if require_call:
-        barred.add(ANSWER_TOOL["name"])
-    can_read = any(tool["name"] == "read_file" for tool in tools)
-    if can_read and _has_yet_to_look(messages):
-        barred.update(("write_file", "edit_file", ANSWER_TOOL["name"]))
-    return [tool for tool in [*tools, ANSWER_TOOL] if tool["name"] not in barred] or [ANSWER_TOOL]
-
-
-def _has_yet_to_look(messages: list[Message]) -> bool:
-    """Does the task name a file that no call has touched? The model would guess at its text."""
-    named = files_named(system=messages[0]["content"], task=messages[1]["content"])
-    calls = []
-    for message in messages:
-        calls += [call["function"]["arguments"] for call in message.get("tool_calls", [])]
-    if len(calls) > len(named):  # It has had its chance, and may have no need of the rest.
-        return False
-    return any(name not in " ".join(calls) for name in named)
-
-
-def _repeated_tool(messages: list[Message]) -> str | None:
-    """The tool that the model has just called twice in the same way, with the same result."""
-    if [message["role"] for message in messages[-4:]] != ["assistant", "tool"] * 2:
-        return None
-    first, first_result, second, second_result = messages[-4:]
-    function = second["tool_calls"][0]["function"]
-    same_result = second_result["content"].startswith(first_result["content"])
-    if same_result and function == first["tool_calls"][0]["function"]:
-        return str(function["name"])
-    return None
 
 
 def _call_schema(tool: Tool, index: int) -> dict[str, Any]:

@@ -21,6 +21,7 @@ SYSTEM_PROMPT = (
     "You carry out the user's task with the tools that you are given. "
     "You work in one folder, and all paths are relative to it. "
     "Read a file before you use or change what is in it. "
+    "Do every part of the task, copy text exactly, and change nothing else. "
     "When the task is done, reply with a short final answer."
 )
 MEMORY_PROMPT = (
@@ -101,15 +102,21 @@ def feedback(checks: list[dict[str, Any]], task: Task, model: Model) -> str:
 
 
 def files_named(system: str, task: str) -> list[str]:
-    """Those files and folders of a system prompt's overview that the task's text mentions."""
+    """Those files of a system prompt's overview that the task names. A folder ends in a slash."""
     overview = system.partition(FOLDER_HOLDS)[2].partition("\n")[0]
     named = []
     for quoted in re.findall(r'"(?:[^"\\]|\\.)*"', overview):
-        path = PurePosixPath(json.loads(quoted))
-        for name in (path.name, *map(str, path.parents[:-1])):
-            if re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-])", task):
-                named.append(name)
+        path = json.loads(quoted)
+        folder = path.rpartition("/")[0]
+        if not path.endswith("/") and _mentions(task, PurePosixPath(path).name):
+            named.append(path)
+        elif folder and _mentions(task, folder):
+            named.append(f"{folder}/")
     return list(dict.fromkeys(named))
+
+
+def _mentions(text: str, name: str) -> bool:
+    return bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-]|\.\w)", text))
 
 
 def refusal(reason: str, tool: str, offered: Collection[str]) -> str:

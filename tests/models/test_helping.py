@@ -267,3 +267,23 @@ def test_an_answer_without_any_call_says_so(project, sections, steps, noted):
     ran = project.run(*steps, "The file says 42.")
     assert (ran.code, ran.out) == (0, "The file says 42.\n")
     assert ("no tool call" in ran.err) == ("no tool call" in project.report()) == noted
+
+
+@pytest.mark.parametrize("small", [True, False])
+def test_a_small_model_gets_plainer_prompts_and_must_look_first(project, server, small):
+    project.configure(model={"small": small})
+    project.write("workspace/a.txt", "text")
+    project.task("Copy a.txt to b.", done_means=["`test -f b || { echo no b; false; }` passes"])
+    assert project.run(READ, "Done.", WRITE, "Done.").code == 0
+    first = server.requests[0]
+    assert (first.get("tool_choice") == "required") == ("parallel_tool_calls" in first) == small
+    assert ("MEMORY" in str(first)) == ("test -f" in str(server.requests)) == (not small)
+    assert "no b" in server.requests[2]["messages"][-1]["content"]
+
+
+def test_a_small_model_can_still_be_asked_to_remember(project, server):
+    project.configure(model={"small": True})
+    project.task("Remember that I like tea.")
+    project.run("Noted.\nMEMORY: likes tea")
+    assert "MEMORY" in str(server.requests[0]) and "tool_choice" not in server.requests[0]
+    assert project.events("memory")[0]["note"] == "likes tea"

@@ -1,6 +1,8 @@
 """Real models: the embedded one, and the same weights behind a real Ollama server."""
 
+import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -13,7 +15,7 @@ from conftest import ROOT, wait_until
 from huggingface_hub import snapshot_download
 
 from harness import logger
-from harness.models.embedded import TINY
+from harness.models.embedded import DEFAULT, TINY
 from harness.models.weights import FILES
 from harness.util.events import of_type
 
@@ -68,17 +70,32 @@ def clone(tmp_path):
     return tmp_path
 
 
-def run_hello(clone, *flags):
-    argv = [sys.executable, "agent.py", "run", "tasks/hello.md", "--yes", *flags]
+def run_task(clone, task, *flags):
+    argv = [sys.executable, "agent.py", "run", task, "--yes", *flags]
     return subprocess.run(argv, cwd=clone, stdin=subprocess.DEVNULL, capture_output=True, text=True)
 
 
+def run_hello(clone, *flags):
+    return run_task(clone, "tasks/hello.md", *flags)
+
+
+def test_the_default_model_does_the_readmes_job(clone):
+    """The first time, this downloads 6 GB and quantizes it."""
+    shutil.copytree(ROOT / "workspace/notes", clone / "workspace/notes")
+    task = re.search(r"agent\.py run (\S+) --yes", (ROOT / "README.md").read_text())[1]
+    ran = run_task(clone, task, "--json")
+    assert ran.returncode == 0 and TINY not in ran.stderr, ran.stderr
+    assert f"on local/{DEFAULT} (chosen by `provider: auto`)" in ran.stderr
+    result = json.loads(ran.stdout)
+    assert result["answer"] and "MEMORY" not in result["answer"]
+    assert len(result["checks"]) > 2 and all(check["by"] == "code" for check in result["checks"])
+
+
 @pytest.mark.parametrize("by_folder", [False, True], ids=["hub name", "folder"])
-def test_the_embedded_model_does_the_hello_task(clone, weights, by_folder):
-    ran = run_hello(clone, *(["--model", f"local/{weights}"] if by_folder else []))
-    assert ran.returncode == 0, ran.stderr
+def test_the_tiny_model_does_the_hello_task(clone, weights, by_folder):
     chosen = f"local/{weights}" if by_folder else f"local/{TINY}"
-    assert ("chosen by `provider: auto`" in ran.stderr) != by_folder
+    ran = run_hello(clone, "--model", chosen)
+    assert ran.returncode == 0, ran.stderr
     assert len((clone / "workspace/hello.md").read_text().split()) >= 2
 
     (journal,) = clone.glob("logs/*/journal.jsonl")
@@ -96,7 +113,7 @@ def test_a_folder_without_a_model_is_bad_input(clone):
 
 
 def test_the_embedded_model_gives_its_answer_without_tools(project):
-    project.write("harness.yaml", "model: {provider: local, max_tokens: 200}\ntools: {}")
+    project.write("harness.yaml", f"model: local/{TINY}\ntools: {{}}")
     project.write("task.md", "What is the capital of France? Answer in one word.")
     child = project.spawn("run", "task.md")
     out, err = child.communicate()
@@ -112,7 +129,9 @@ def test_the_embedded_models_call_fits_a_schema_with_references(project):
         "tools/turn.py",
         f"NAME = 'turn'\nDESCRIPTION = 'Turn.'\nPARAMETERS = {schema}\ndef execute(sides=()): pass",
     )
-    project.write("harness.yaml", "model: local\ntools: {turn: }\nbudget: {max_llm_calls: 1}")
+    project.write(
+        "harness.yaml", f"model: local/{TINY}\n" + "tools: {turn: }\nbudget: {max_llm_calls: 1}"
+    )
     project.write("task.md", "Call turn.")
     _, err = project.spawn("run", "task.md").communicate()
     assert project.statuses() == ["ok"], err

@@ -1,0 +1,97 @@
+"""Which calls an embedded model's grammar leaves open for its next reply.
+
+A small model guesses at files that it has not read, and repeats itself. Telling it not to does
+little, so the grammar rules those replies out. The gate still judges every call that it makes.
+"""
+
+import json
+from typing import Any
+
+from harness.models.prompts import files_named
+from harness.util.transcript import Message
+
+Tool = dict[str, Any]  # name, description and parameters
+Call = tuple[str, dict[str, Any]]  # a tool's name, and the arguments
+
+ANSWER_TOOL: Tool = {
+    "name": "final_answer",
+    "description": "Give your answer to the user, once the work is done.",
+    "parameters": {
+        "type": "object",
+        "properties": {"text": {"type": "string"}},
+        "required": ["text"],
+    },
+}
+
+
+def next_calls(messages: list[Message], tools: list[Tool], require_call: bool) -> list[Tool]:
+    """Return the tools that the next reply may call, some with fewer paths to choose from."""
+    choices = {tool["name"]: tool for tool in [*tools, ANSWER_TOOL]}
+    if _takes_a_path(choices.get("read_file")):
+        choices = _looking_first(choices, messages)
+    # At temperature 0, a model that has repeated itself once would do so for ever.
+    barred = [_repeated_tool(messages)]
+    if require_call:
+        barred.append(ANSWER_TOOL["name"])
+    allowed = [tool for name, tool in choices.items() if name not in barred]
+    return allowed or list(choices.values())
+
+
+def _looking_first(choices: dict[str, Tool], messages: list[Message]) -> dict[str, Tool]:
+    """Allow no write and no answer until the task's files were looked at, and no blind edit."""
+    calls = _calls_in(messages)
+    named = files_named(system=messages[0]["content"], task=messages[1]["content"])
+    touched = json.dumps(calls, ensure_ascii=False)
+    unseen = [name for name in named if name.rstrip("/") not in touched]
+    unseen_files = [name for name in unseen if not name.endswith("/")]
+    is_straying = len(calls) > len(named) - len(unseen)  # A call has touched none of them.
+    if unseen_files and is_straying:
+        return {"read_file": _with_paths(choices["read_file"], unseen_files)}
+
+    choices = dict(choices)
+    if unseen and not is_straying:
+        for name in ("write_file", "edit_file", ANSWER_TOOL["name"]):
+            choices.pop(name, None)
+    if _takes_a_path(choices.get("edit_file")):
+        known = _paths_of(calls, ("read_file", "write_file"))
+        if known:
+            choices["edit_file"] = _with_paths(choices["edit_file"], known)
+        else:
+            del choices["edit_file"]
+    return choices
+
+
+def _calls_in(messages: list[Message]) -> list[Call]:
+    calls = []
+    for message in messages:
+        for call in message.get("tool_calls", []):
+            calls.append((call["function"]["name"], json.loads(call["function"]["arguments"])))
+    return calls
+
+
+def _paths_of(calls: list[Call], tools: tuple[str, ...]) -> list[str]:
+    paths = [arguments.get("path") for name, arguments in calls if name in tools]
+    return sorted({path for path in paths if isinstance(path, str)})
+
+
+def _takes_a_path(tool: Tool | None) -> bool:
+    """A user's own tool may have the name of a shipped one, and other arguments."""
+    return tool is not None and "path" in tool["parameters"].get("properties", {})
+
+
+def _with_paths(tool: Tool, paths: list[str]) -> Tool:
+    schema = tool["parameters"]
+    properties = {**schema["properties"], "path": {"enum": paths}}
+    return {**tool, "parameters": {**schema, "properties": properties}}
+
+
+def _repeated_tool(messages: list[Message]) -> str | None:
+    """The tool that the model has just called twice in the same way, with the same result."""
+    if [message["role"] for message in messages[-4:]] != ["assistant", "tool"] * 2:
+        return None
+    first, first_result, second, second_result = messages[-4:]
+    function = second["tool_calls"][0]["function"]
+    same_result = second_result["content"].startswith(first_result["content"])
+    if same_result and function == first["tool_calls"][0]["function"]:
+        return str(function["name"])
+    return None
