@@ -19,17 +19,18 @@ from harness.errors import InputError
 from harness.util.inputs import line_of, parse_yaml, suggest
 
 
-def _number(value: Any) -> Any:
+def _refuse_boolean(value: Any) -> Any:
+    """Refuse `yes` or `true` where a number belongs, since pydantic would take it for 1."""
     if isinstance(value, bool):
         raise ValueError("expected a number")
     return value
 
 
 def one_of(*words: str) -> BeforeValidator:
-    """For a Literal: takes any letter case, and names the nearest word."""
+    """Make a validator that accepts these words in any letter case, and suggests the nearest."""
 
     def check(value: Any) -> str:
-        word = "off" if value is False else str(value).lower()  # YAML reads `off` as false
+        word = "off" if value is False else str(value).lower()  # YAML reads `off` as false.
         if word not in words:
             raise ValueError(f"unknown value '{value}'; {suggest(word, words)}")
         return word
@@ -37,9 +38,9 @@ def one_of(*words: str) -> BeforeValidator:
     return BeforeValidator(check)
 
 
-Count = Annotated[int, Field(ge=0), BeforeValidator(_number)]
-Size = Annotated[int, Field(gt=0), BeforeValidator(_number)]
-Amount = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_number)]
+Count = Annotated[int, Field(ge=0), BeforeValidator(_refuse_boolean)]
+Size = Annotated[int, Field(gt=0), BeforeValidator(_refuse_boolean)]
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_refuse_boolean)]
 Word = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 ModelSpec = str | dict[str, Any]  # `provider/name`, or keys of the `model` section
 Action = Literal["allow", "ask", "deny"]
@@ -47,7 +48,7 @@ SandboxMode = Annotated[Literal["off", "auto", "required"], one_of("off", "auto"
 
 
 class Section(BaseModel):
-    """Refuses unknown keys. A key left blank has its default."""
+    """A part of the config. It refuses unknown keys, and a key left blank has its default."""
 
     model_config = ConfigDict(frozen=True, defer_build=True, coerce_numbers_to_str=True)
 
@@ -63,8 +64,10 @@ class Section(BaseModel):
         return {key: value for key, value in data.items() if value is not None}
 
     def overridden_by(self, other: "Section | None") -> Self:
-        given = other.model_fields_set if other else ()
-        return self.model_copy(update={key: getattr(other, key) for key in given})
+        """Return a copy with the keys that `other` sets. Its defaults override nothing."""
+        if other is None:
+            return self.model_copy()
+        return self.model_copy(update={key: getattr(other, key) for key in other.model_fields_set})
 
 
 class Price(Section):
@@ -76,7 +79,7 @@ class Price(Section):
         return cost / 1e6
 
     def output_tokens_for(self, dollars: float) -> float:
-        """How many tokens of output that much money buys."""
+        """Return how many tokens of output that much money buys."""
         if self.output_per_million:
             return dollars / self.of(0, 1)
         return math.inf if dollars >= 0 else 0
@@ -97,13 +100,19 @@ class ModelConfig(Section):
     @model_validator(mode="before")
     @classmethod
     def _short_form(cls, data: Any) -> Any:
+        """Accept `provider/name` in place of the whole section."""
         if not isinstance(data, str):
             return data
         provider, _, name = data.partition("/")
-        return {"provider": provider, **({"name": name} if name else {})}
+        if name:
+            return {"provider": provider, "name": name}
+        return {"provider": provider}
 
     def switched_to(self, other: "ModelConfig | None") -> "ModelConfig":
-        """An address belongs to its provider and a price to its model, so a switch drops them."""
+        """Apply `other` over these settings, and drop those that no longer fit.
+
+        An address belongs to its provider, and a price and a context size belong to their model.
+        """
         if other is None:
             return self
         kept = self
@@ -115,7 +124,7 @@ class ModelConfig(Section):
 
 
 class Limits(Section):
-    """The word `unlimited` lifts a limit."""
+    """The budget of a run. The word `unlimited` lifts a limit."""
 
     max_llm_calls: Count | None = 100  # each request counts, retries too
     max_tool_calls: Count | None = 200  # refused calls count too
@@ -214,11 +223,12 @@ class Config(Section):
     @classmethod
     def _blank_tools_are_none(cls, data: Any) -> Any:
         # Commenting out every tool must not switch the default ones on.
-        blank = isinstance(data, dict) and data.get("tools", {}) is None
-        return {**data, "tools": {}} if blank else data
+        if isinstance(data, dict) and "tools" in data and data["tools"] is None:
+            return {**data, "tools": {}}
+        return data
 
     def server_of(self, tool: str) -> str | None:
-        """The MCP server that a tool belongs to by its name, if any."""
+        """Return the MCP server that a tool belongs to by its name, if there is one."""
         for server in self.mcp:
             if tool.startswith(f"{server}__"):
                 return server
@@ -236,7 +246,7 @@ S = TypeVar("S", bound=BaseModel)
 
 
 def parse(shape: type[S], text: str, where: object) -> S:
-    """YAML text as `shape`, or an InputError that names the file, the line and the key."""
+    """Parse YAML into `shape`, or raise an InputError that names the file, the line and the key."""
     try:
         return shape.model_validate(parse_yaml(text, where))
     except ValidationError as invalid:
@@ -249,5 +259,5 @@ def parse(shape: type[S], text: str, where: object) -> S:
         problem = "expected `key: value` lines under it"
     elif error["type"] not in ("missing", "value_error"):
         problem += f", not {error['input']!r:.60}"
-    place = ".".join(map(str, keys))
-    raise InputError(f"{where}:{line_of(text, keys)}: {place}: {problem}")
+    dotted_key = ".".join(str(key) for key in keys)
+    raise InputError(f"{where}:{line_of(text, keys)}: {dotted_key}: {problem}")

@@ -13,12 +13,16 @@ from harness.util.text import printable
 
 # pyproject.toml puts the same folders into a wheel, without the same leftovers.
 FOLDERS = (
-    *("policies", "tasks", ".agents"),
-    *("workspace/notes", "workspace/fix_tests", "workspace/optimize"),
+    "policies",
+    "tasks",
+    ".agents",
+    "workspace/notes",
+    "workspace/fix_tests",
+    "workspace/optimize",
 )
 LEFTOVERS = (".*", "__pycache__", "*.pyc", "auto-state.json", "results.tsv")
 EXAMPLE_ENTRY = b"  word_count: {risk: low}  # your own, in tools/word_count.py\n"
-# Not a copy: a checkout's memory.md may hold the notes of its runs.
+# This is not copied, because a checkout's memory.md may hold the notes of its runs.
 MEMORY = b"""# Memory
 
 <!-- One note to a list item, the newest last. A run adds a note only if you approve it. -->
@@ -36,26 +40,39 @@ auto-state.json
 
 
 def main(args: Namespace) -> int:
-    folder, files = Path(args.folder), starter_files()
-    for name in files:  # first, so that no half of a project is left behind
+    folder = Path(args.folder)
+    files = starter_files()
+    # Check every path before writing any, so that half a project is never left behind.
+    for name in files:
         for parent in (folder / name).parents:
             if os.path.lexists(parent) and not parent.is_dir():
                 raise InputError(f"{parent} is not a folder; nothing was written")
-    kept = [name for name, content in files.items() if not _create(folder / name, content)]
+    kept = []
+    for name, content in files.items():
+        created = _create(folder / name, content)
+        if not created:
+            kept.append(name)
+
     lines = [f"kept {name}: it was there already" for name in kept]
     if ".gitignore" in kept:
         lines.append("make sure that your .gitignore lists .env, logs/ and reports/")
-    program = f"python {shlex.quote(os.path.abspath(sys.argv[0]))}"
-    lines += [
-        f"wrote {len(files) - len(kept)} files to {folder.resolve()}; next:",
-        *([] if folder.samefile(".") else [f"  cd {shlex.quote(str(folder))}"]),
-        f"  {program if sys.argv[0].endswith('.py') else 'agent-harness'} run tasks/hello.md",
-    ]
+    lines.append(f"wrote {len(files) - len(kept)} files to {folder.resolve()}; next:")
+    if not folder.samefile("."):
+        lines.append(f"  cd {shlex.quote(str(folder))}")
+    lines.append(f"  {_own_command()} run tasks/hello.md")
     print(printable("\n".join(lines)))
     return 0
 
 
+def _own_command() -> str:
+    """Return the command that starts the harness the way the user just did."""
+    if sys.argv[0].endswith(".py"):
+        return f"python {shlex.quote(os.path.abspath(sys.argv[0]))}"
+    return "agent-harness"
+
+
 def starter_files() -> dict[str, bytes]:
+    """Return the content of each file of a new project, by its path."""
     config = (BUNDLED / "harness.yaml").read_bytes().replace(b"\r\n", b"\n")
     files = {
         "harness.yaml": config.replace(b"\ntools:\n", b"\ntools:\n" + EXAMPLE_ENTRY, 1),
@@ -67,7 +84,7 @@ def starter_files() -> dict[str, bytes]:
     for folder in FOLDERS:
         for file in sorted((BUNDLED / folder).rglob("*")):
             parts = file.relative_to(BUNDLED / folder).parts
-            if file.is_file() and not any(map(_is_leftover, parts)):
+            if file.is_file() and not any(_is_leftover(part) for part in parts):
                 files[file.relative_to(BUNDLED).as_posix()] = file.read_bytes()
     return files
 
@@ -77,7 +94,7 @@ def _is_leftover(name: str) -> bool:
 
 
 def _create(path: Path, content: bytes) -> bool:
-    """False if anything is there, even a link to nowhere."""
+    """Write a new file. Return False if anything is there already, even a link to nowhere."""
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with path.open("xb") as file:

@@ -9,7 +9,7 @@ from harness.models.base import FREE, Reply, Request, Setup
 from harness.models.hosted import Hosted
 from harness.util.secrets import Secrets
 
-LARGEST_DEFAULT_CONTEXT = 32_768  # Ollama sets memory aside for all of it
+LARGEST_DEFAULT_CONTEXT = 32_768  # Ollama sets memory aside for the whole context.
 
 
 class Ollama(Hosted):
@@ -18,7 +18,8 @@ class Ollama(Hosted):
     def __init__(self, config: ModelConfig, secrets: Secrets) -> None:
         super().__init__(config, secrets)
         address = self.api_base or secrets.get("OLLAMA_API_BASE") or "localhost:11434"
-        address = address if "://" in address else f"http://{address}"
+        if "://" not in address:
+            address = f"http://{address}"
         self.api_base = address.rstrip("/").removesuffix("/v1")
         self.price = config.price or FREE
         self._own_context = 8_192
@@ -28,13 +29,14 @@ class Ollama(Hosted):
         return self.config.context_tokens or min(self._own_context, LARGEST_DEFAULT_CONTEXT)
 
     def load(self, setup: Setup) -> None:
+        """Ask the server how long a context the model has."""
         import httpx
 
         super().load(setup)
         # If the server is down or lacks the model, the first request will say so.
         with suppress(httpx.HTTPError, httpx.InvalidURL, ValueError, KeyError, TypeError):
-            shown = httpx.post(f"{self.api_base}/api/show", json={"model": self.config.name})
-            info = shown.json()["model_info"]
+            response = httpx.post(f"{self.api_base}/api/show", json={"model": self.config.name})
+            info = response.json()["model_info"]
             self._own_context = info[f"{info['general.architecture']}.context_length"]
 
     def options(self) -> dict[str, Any]:
@@ -50,6 +52,7 @@ class Ollama(Hosted):
         return {"tools": request.tools or None}
 
     def complete(self, request: Request) -> Reply:
+        """Make the request, and add the likely fix to the two most common errors."""
         try:
             return super().complete(request)
         except ModelError as error:

@@ -9,7 +9,8 @@ from typing import Any
 
 from harness.config import Price
 
-# Long prompts, cache writes and reasoning can cost more than the list price.
+# These match the keys of every rate, because long prompts, cache writes and reasoning can cost
+# more than the list price.
 _TIER = r"(_above_\d+k_tokens)?"
 _INPUT_RATE = re.compile(r"(input_cost_per_token|cache_creation_input_token_cost)" + _TIER)
 _OUTPUT_RATE = re.compile(r"output_cost_per_(reasoning_)?token" + _TIER)
@@ -27,22 +28,33 @@ def _table() -> dict[str, dict[str, Any]]:
 
 
 def entry(provider: str, name: str) -> dict[str, Any]:
-    bare = _table().get(name, {})
-    own = bare if str(bare.get("litellm_provider")).startswith(provider) else {}
-    return _table().get(f"{provider}/{name}", own)
+    """Return a model's entry, or an empty one. It is listed with or without its provider."""
+    table = _table()
+    if f"{provider}/{name}" in table:
+        return table[f"{provider}/{name}"]
+    listing = table.get(name, {})
+    if str(listing.get("litellm_provider")).startswith(provider):
+        return listing
+    return {}
 
 
-def highest_price(facts: dict[str, Any]) -> Price | None:
-    tiers = [facts, *facts.get("tiered_pricing", [])]
-    rates = [
-        [rate for tier in tiers for key, rate in tier.items() if pattern.fullmatch(key)]
-        for pattern in (_INPUT_RATE, _OUTPUT_RATE)
-    ]
-    if not all(rates):
+def highest_price(listing: dict[str, Any]) -> Price | None:
+    """Return the highest rates in a model's entry, since a budget must cover the worst case."""
+    input_rates = []
+    output_rates = []
+    for tier in [listing, *listing.get("tiered_pricing", [])]:
+        for key, rate in tier.items():
+            if _INPUT_RATE.fullmatch(key):
+                input_rates.append(rate)
+            elif _OUTPUT_RATE.fullmatch(key):
+                output_rates.append(rate)
+    if not input_rates or not output_rates:
         return None
-    return Price(input_per_million=max(rates[0]) * 1e6, output_per_million=max(rates[1]) * 1e6)
+    return Price(
+        input_per_million=max(input_rates) * 1e6, output_per_million=max(output_rates) * 1e6
+    )
 
 
 def providers() -> set[str]:
-    listed = {str(facts.get("litellm_provider")) for facts in _table().values()}
+    listed = {str(listing.get("litellm_provider")) for listing in _table().values()}
     return listed | {path.name for path in (_folder() / "llms").glob("[a-z]*/")}

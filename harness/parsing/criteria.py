@@ -4,11 +4,16 @@ import operator
 import re
 from dataclasses import dataclass
 
+# These are the pieces of the sentences in _FORMS.
 _MUST = r" +(?:must |should )?"
+# A file's name may be bare, quoted or bold, with the word "file" before or after it.
 _FILE = r'(?:(?:the )?file )?\**(?P<subject>`[^`]+`|"[^"]+"|[^\s`"*]+)\**(?: file)?' + _MUST
+# A command is always in backticks.
 _COMMAND = r"(?:(?:the )?command )?(?P<subject>`[^`]+`|``.+``)" + _MUST
+# A text may be in any kind of quotation marks.
 _QUOTED = r"""(?P<value>"[^"]+"|“[^“”]+”|'[^']+'|‘[^‘’]+’|`[^`]+`|「[^「」]+」)"""
 _IS = r"(?:is|be|has|have|contains?) +"
+# A length is written like "300 words" or "1,000 words long".
 _WORDS = r" +(?P<value>\d{1,3}(?:,\d{3})+|\d+) +words?(?: long)?"
 _FORMS = {
     "passes": _COMMAND + r"(?:pass(?:es)?|succeeds?)",
@@ -21,6 +26,8 @@ _FORMS = {
 WORD_LIMITS = {"under": operator.lt, "at most": operator.le, "at least": operator.ge}
 # Chinese and Japanese have no spaces, so each character counts as a word, as in word processors.
 _CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
+_WORD = re.compile(f"[{_CJK}]|[^\\s{_CJK}]+")
+_ALL_BOLD = re.compile(r"^\*\*([^*]+)\*\*$")
 
 
 @dataclass(frozen=True)
@@ -34,21 +41,34 @@ class Criterion:
     def method(self) -> str:
         if self.kind == "judged":
             return "model-judged"
-        return "code: runs the command" if self.kind == "passes" else f"code: reads {self.subject}"
+        if self.kind == "passes":
+            return "code: runs the command"
+        return f"code: reads {self.subject}"
 
 
 def parse_criterion(text: str) -> Criterion:
-    sentence = re.sub(r"^\*\*([^*]+)\*\*$", r"\1", text.strip()).rstrip(".;。 ")
+    """Read one line. If it has none of the known forms, a model will judge it."""
+    sentence = _ALL_BOLD.sub(r"\1", text.strip()).rstrip(".;。 ")
     for kind, form in _FORMS.items():
-        if found := re.fullmatch(form, sentence, re.IGNORECASE):
-            value = found.groupdict().get("value", "")
-            value = value[1:-1] if kind == "contains" else value.replace(",", "")
-            subject = found["subject"].strip("`" if kind == "passes" else "`\"'“”").strip()
-            return Criterion(text, kind, subject, value)
+        found = re.fullmatch(form, sentence, re.IGNORECASE)
+        if not found:
+            continue
+        if kind == "passes":
+            return Criterion(text, kind, found["subject"].strip("`").strip())
+        file = found["subject"].strip("`\"'“”").strip()
+        if kind == "exists":
+            return Criterion(text, kind, file)
+        if kind == "contains":
+            unquoted = found["value"][1:-1]
+            return Criterion(text, kind, file, unquoted)
+        return Criterion(text, kind, file, found["value"].replace(",", ""))
     return Criterion(text)
 
 
 def count_words(text: str) -> int:
-    """Marks that stand alone, such as Markdown's `#` and `-`, are not words."""
-    pieces = re.findall(f"[{_CJK}]|[^\\s{_CJK}]+", text)
-    return sum(any(character.isalnum() for character in piece) for piece in pieces)
+    """Count the words. Marks that stand alone, such as Markdown's `#` and `-`, are not words."""
+    count = 0
+    for piece in _WORD.findall(text):
+        if any(character.isalnum() for character in piece):
+            count += 1
+    return count

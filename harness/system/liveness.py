@@ -11,7 +11,7 @@ from harness.errors import InputError
 
 @contextmanager
 def owning(folder: Path, patience: float = 0.5) -> Iterator[None]:
-    """The patience is for `status`, which takes the lock for an instant."""
+    """Hold a run's lock. This waits a little, because `status` takes the lock for an instant."""
     lock = FileLock(folder / "lock")
     try:
         lock.acquire(timeout=patience)
@@ -32,5 +32,8 @@ def is_running(folder: Path) -> bool:
 
 
 def stop_request(folder: Path) -> Path:
-    """A file, not a signal, because a recorded process id may be someone else's by now."""
+    """Return the file that asks a run to stop.
+
+    A signal would not be safe, because a recorded process id may be someone else's by now.
+    """
     return folder / "stop"

@@ -1,4 +1,4 @@
-"""A project: harness.yaml, the places that it names, and the runs found there."""
+"""A project: harness.yaml, the paths that it names, and the runs found there."""
 
 import os
 import uuid
@@ -17,25 +17,20 @@ DEFAULT_POLICY = "policies/default.yaml"
 
 @dataclass(frozen=True)
 class Project:
-    file: Path  # need not exist: every key is optional
+    file: Path  # It need not exist, since every key is optional.
     config: Config
 
     @classmethod
     def find(cls, named: str | os.PathLike[str] | None, near: Path | None = None) -> "Project":
-        """The named config, else the one here, else the one above the task, as under cron."""
-        if named:
-            file = Path(named).absolute()
-        else:
-            folders = [Path.cwd(), *(near.parents if near else ())]
-            present = (f / CONFIG_NAME for f in folders if (f / CONFIG_NAME).is_file())
-            file = next(present, Path.cwd() / CONFIG_NAME)
-            misnamed = [f / "harness.yml" for f in folders if (f / "harness.yml").is_file()]
-            if misnamed and not file.is_file():
-                raise InputError(f"{misnamed[0]}: rename it {CONFIG_NAME}, or pass --config")
-        text = read_text(file) if named or file.is_file() else ""
+        """Load the named config or, if none is named, the nearest one."""
+        file = Path(named).absolute() if named else _nearest_config(near)
+        text = ""
+        if named or file.is_file():
+            text = read_text(file)
         return cls(file.parent.resolve() / file.name, parse(Config, text, named or file))
 
     def path(self, name: str) -> Path:
+        """Resolve a path from the config, which is relative to the config's own folder."""
         return Path(os.path.realpath(self.file.parent / os.path.expanduser(name)))
 
     @property
@@ -50,29 +45,51 @@ class Project:
         return self.path(self.config.reports.output_dir) / f"{run_id}.md"
 
     def own_files(self) -> list[Path]:
-        """What steers the harness or records its work, and so is beyond every tool's reach."""
-        logging = self.config.logging
+        """List what steers the harness or records its work. No tool may change these."""
         names = [self.file.name, "policies", "tools", self.config.reports.output_dir]
-        names += filter(None, (logging.tool_calls, logging.llm_calls))
-        return [self.logs, self.memory, *map(self.path, names)]
+        for flat_log in (self.config.logging.tool_calls, self.config.logging.llm_calls):
+            if flat_log:
+                names.append(flat_log)
+        return [self.logs, self.memory] + [self.path(name) for name in names]
 
     def new_run(self) -> Path:
-        folder = self.logs / f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"[:-3]
-        folder = folder.with_name(folder.name + uuid.uuid4().hex[:4])
+        """Create a run's folder. Its name is the time, to the millisecond, and a random ending."""
+        timestamp = f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"[:-3]
+        folder = self.logs / (timestamp + uuid.uuid4().hex[:4])
         folder.mkdir(parents=True)
         return folder
 
     def runs(self) -> list[Path]:
-        """Oldest first."""
+        """List the folders of all runs, oldest first."""
         return sorted(journal.parent for journal in self.logs.glob(f"*/{FILE_NAME}"))
 
     def run(self, wanted: str | None) -> Path:
-        """By id, by a part of one or by folder. The latest if none is named."""
-        if wanted and (Path(wanted) / FILE_NAME).is_file():
+        """Find a run by its id, a part of its id, or its folder. The default is the latest."""
+        if not wanted:
+            runs = self.runs()
+            if not runs:
+                raise InputError(f"no run in {self.logs}")
+            return runs[-1]
+        if (Path(wanted) / FILE_NAME).is_file():
             return Path(wanted).resolve()
-        found = [run for run in self.runs() if (wanted or "") in run.name]
+        found = [run for run in self.runs() if wanted in run.name]
         if not found:
-            raise InputError(f"no run {f'{wanted!r} ' if wanted else ''}in {self.logs}")
-        if wanted and len(found) > 1:
+            raise InputError(f"no run {wanted!r} in {self.logs}")
+        if len(found) > 1:
             raise InputError(f"'{wanted}' fits {len(found)} runs; give more of the id")
-        return found[-1]
+        return found[0]
+
+
+def _nearest_config(task_file: Path | None) -> Path:
+    """Look in the current folder, and then above the task, since cron starts somewhere else."""
+    folders = [Path.cwd()]
+    if task_file:
+        folders.extend(task_file.parents)
+    for folder in folders:
+        if (folder / CONFIG_NAME).is_file():
+            return folder / CONFIG_NAME
+    for folder in folders:
+        misnamed = folder / "harness.yml"
+        if misnamed.is_file():
+            raise InputError(f"{misnamed}: rename it {CONFIG_NAME}, or pass --config")
+    return Path.cwd() / CONFIG_NAME

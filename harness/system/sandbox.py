@@ -8,7 +8,8 @@ from pathlib import Path
 
 from harness.system.workspace import NOT_WALKED, Workspace, is_env_file
 
-# /run holds sockets, such as Docker's, which a read-only mount would still let one connect to.
+# A command gets empty folders in place of these. /run holds sockets, such as Docker's, which a
+# read-only mount would still let it connect to.
 PRIVATE = ("/tmp", "/var/tmp", "/run")
 GIT_CONTROLS = ("hooks", "config", "config.worktree", "modules")
 
@@ -16,44 +17,41 @@ GIT_CONTROLS = ("hooks", "config", "config.worktree", "modules")
 @dataclass(frozen=True)
 class Sandbox:
     mode: str = "off"
-    program: str = ""  # found once, before a command could put another on the PATH
+    program: str = ""  # It is found once, before a command could put another on the PATH.
     problem: str | None = None  # why bubblewrap does not work here
     network: bool = False
     writable: tuple[Path, ...] = ()
     pass_env: tuple[str, ...] = ()
 
     def confines(self, by_model: bool) -> bool:
-        return self.mode == "required" or (self.mode == "auto" and by_model and not self.problem)
+        """Does a command run in the sandbox? Under `auto`, only a model's commands do."""
+        if self.mode == "auto":
+            return by_model and not self.problem
+        return self.mode == "required"
 
     def around(self, argv: list[str], workspace: Workspace) -> list[str]:
-        """Later mounts cover earlier ones, so the order is: open up, protect, hide."""
-        options = [*base_command(self.program), *(["--share-net"] if self.network else [])]
-        for private in filter(os.path.isdir, PRIVATE):
-            options += ["--tmpfs", os.path.realpath(private)]
-        for needed in (sys.prefix, sys.base_prefix, os.path.realpath("/etc/resolv.conf")):
-            if needed.startswith(PRIVATE):
-                options += ["--ro-bind-try", needed, needed]
-
+        """Return the bubblewrap command that runs `argv` confined to the workspace."""
         writable = (workspace.root, *self.writable)
-        found = list(_sensitive_files(workspace.root))
-        hidden = [*workspace.hidden, *(path for path in found if is_env_file(path.name))]
-        protected = [*workspace.protected, *(path for path in found if path not in hidden)]
-        guarded = [path for path in protected if _overlaps(path, writable)]
-        # A mount point cannot be renamed, so nobody swaps a guarded path's parent for a copy.
-        parents = {up for path in guarded + hidden for up in path.parents if _below(up, writable)}
-        for folder in sorted({*writable, *parents}):
-            options += ["--bind-try", str(folder), str(folder)]
-        for path in guarded:
-            _hold_place(path)
-            options += ["--ro-bind", str(path), str(path)]
-        for path in hidden:
-            if path.name == ".env" and _below(path, writable):
-                _hold_place(path)
-            if path.is_dir():
-                options += ["--tmpfs", str(path), "--remount-ro", str(path)]
-            elif path.exists():
-                options += ["--ro-bind", os.devnull, os.path.realpath(path)]
-        return [*options, "--setenv", "TMPDIR", "/tmp", "--chdir", str(workspace.root), *argv]
+        hidden = list(workspace.hidden)
+        protected = list(workspace.protected)
+        for path in _sensitive_files(workspace.root):
+            if is_env_file(path.name):
+                hidden.append(path)
+            elif path not in hidden:
+                protected.append(path)
+        # Everything outside the writable folders is read-only already.
+        protected = [path for path in protected if _overlaps(path, writable)]
+
+        command = base_command(self.program)
+        if self.network:
+            command.append("--share-net")
+        # Later mounts cover earlier ones, so the order is: open up, protect, hide.
+        command += _private_mounts()
+        command += _writable_mounts(writable, protected + hidden)
+        command += _read_only_mounts(protected)
+        command += _hiding_mounts(hidden, writable)
+        command += ["--setenv", "TMPDIR", "/tmp", "--chdir", str(workspace.root)]
+        return command + argv
 
 
 def base_command(program: str) -> list[str]:
@@ -61,13 +59,66 @@ def base_command(program: str) -> list[str]:
     return [program, *mounts, "--unshare-all", "--cap-drop", "ALL", "--die-with-parent"]
 
 
+def _private_mounts() -> list[str]:
+    """Empty the private folders, but keep Python and the DNS settings if they live there."""
+    options = []
+    for folder in PRIVATE:
+        if os.path.isdir(folder):
+            options += ["--tmpfs", os.path.realpath(folder)]
+    for needed in (sys.prefix, sys.base_prefix, os.path.realpath("/etc/resolv.conf")):
+        if needed.startswith(PRIVATE):
+            options += ["--ro-bind-try", needed, needed]
+    return options
+
+
+def _writable_mounts(writable: tuple[Path, ...], guarded: list[Path]) -> list[str]:
+    """Mount the writable folders, and each folder in them that leads to a guarded path.
+
+    A mount point cannot be renamed, so no command can swap such a folder for a copy.
+    """
+    folders = set(writable)
+    for path in guarded:
+        for parent in path.parents:
+            if _below(parent, writable):
+                folders.add(parent)
+    options = []
+    for folder in sorted(folders):
+        options += ["--bind-try", str(folder), str(folder)]
+    return options
+
+
+def _read_only_mounts(protected: list[Path]) -> list[str]:
+    options = []
+    for path in protected:
+        _create_if_missing(path)
+        options += ["--ro-bind", str(path), str(path)]
+    return options
+
+
+def _hiding_mounts(hidden: list[Path], writable: tuple[Path, ...]) -> list[str]:
+    """Cover each hidden folder with an empty one, and each hidden file with /dev/null."""
+    options = []
+    for path in hidden:
+        if path.name == ".env" and _below(path, writable):
+            _create_if_missing(path)
+        if path.is_dir():
+            options += ["--tmpfs", str(path), "--remount-ro", str(path)]
+        elif path.exists():
+            options += ["--ro-bind", os.devnull, os.path.realpath(path)]
+    return options
+
+
 def _sensitive_files(root: Path) -> Iterator[Path]:
-    """`.env` files, and the parts of a repository that make git run commands."""
+    """Yield the `.env` files, and the parts of each repository that make git run commands."""
     for folder, folders, files in os.walk(root):
-        yield from (Path(folder, name) for name in files if is_env_file(name) or name == ".git")
+        for name in files:
+            if is_env_file(name) or name == ".git":
+                yield Path(folder, name)
         if ".git" in folders:
-            controls = (Path(folder, ".git", name) for name in GIT_CONTROLS)
-            yield from (p.resolve() for p in controls if p.exists() or p.name == "hooks")
+            for name in GIT_CONTROLS:
+                control = Path(folder, ".git", name)
+                if control.exists() or name == "hooks":
+                    yield control.resolve()
         folders[:] = set(folders) - NOT_WALKED
 
 
@@ -79,8 +130,12 @@ def _overlaps(path: Path, folders: tuple[Path, ...]) -> bool:
     return _below(path, folders) or any(folder.is_relative_to(path) for folder in folders)
 
 
-def _hold_place(path: Path) -> None:
-    """Only what exists can be mounted read-only. Without this a command could create it."""
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.mkdir() if path.name in ("policies", "tools", "hooks") else path.touch()
+def _create_if_missing(path: Path) -> None:
+    """Create an empty placeholder, or a command could. Only what exists can be made read-only."""
+    if path.exists():
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.name in ("policies", "tools", "hooks"):
+        path.mkdir()
+    else:
+        path.touch()

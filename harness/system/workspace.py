@@ -4,23 +4,43 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path, PurePath
 
 from harness.errors import ToolError
+from harness.util.globs import matches
 
+# These files and folders in the user's home hold logins, so they are hidden from tools.
 CREDENTIALS = (
-    *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".config/gcloud", ".config/gh"),
-    *(".netrc", ".npmrc", ".pypirc", ".git-credentials", ".cache/huggingface/token"),
-    *(".codex", ".copilot", ".gemini", ".claude", ".local/share/opencode"),
+    ".ssh",
+    ".gnupg",
+    ".aws",
+    ".azure",
+    ".kube",
+    ".docker",
+    ".config/gcloud",
+    ".config/gh",
+    ".netrc",
+    ".npmrc",
+    ".pypirc",
+    ".git-credentials",
+    ".cache/huggingface/token",
+    ".codex",
+    ".copilot",
+    ".gemini",
+    ".claude",
+    ".local/share/opencode",
 )
 NOT_WALKED = {".git", ".venv", "node_modules", "__pycache__"}
 RELATIVE_PATHS = "use a relative path, without a leading / or .., or . for the workspace itself"
-Snapshot = dict[str, tuple[int, int]]
+# This matches `.env` and `.env.anything`, except for the three usual names of a template.
+_ENV_FILE = re.compile(r"\.env(\.(?!example$|sample$|template$).+)?")
+Snapshot = dict[str, tuple[int, int]]  # Each file's modification time and size, by its name.
 
 
 @dataclass(frozen=True)
 class Workspace:
+    """The folder that tools work in, and the parts of it that they must leave alone."""
+
     root: Path
     protected: tuple[Path, ...] = ()  # no tool writes to these
     hidden: tuple[Path, ...] = ()  # no tool reads or writes these
@@ -28,7 +48,7 @@ class Workspace:
     forbidden: tuple[str, ...] = ()  # globs, protected whether or not such a file exists yet
 
     def resolve(self, path: str | Path, write: bool = False) -> Path:
-        """The real file that `path` names, links followed. Raises ToolError if it is off limits."""
+        """Return the real file that `path` names, or raise ToolError if it is off limits."""
         if "\0" in str(path):
             raise ToolError("a path cannot hold a NUL character")
         real = Path(os.path.realpath(self.root / self.unprefixed(os.path.expanduser(path))))
@@ -47,72 +67,64 @@ class Workspace:
         return real
 
     def protects(self, real: Path) -> bool:
+        """Is this a file that no tool may change?"""
         name = self.name(real)
-        in_git = ".git" in name.lower().split("/")
-        return in_git or _inside(real, self.protected) or matches(name, self.forbidden)
+        if ".git" in name.lower().split("/"):
+            return True
+        return _inside(real, self.protected) or matches(name, self.forbidden)
 
     def unprefixed(self, path: str) -> PurePath:
-        """`workspace/x` means `x`, unless some other root really holds a folder of that name."""
+        """Read `workspace/x` as `x`, because people and models write it both ways.
+
+        The prefix stays if the root has another name and really holds a folder `workspace`.
+        """
         parts = PurePath(path).parts
         is_alias = self.root.name == "workspace" or not (self.root / "workspace").is_dir()
-        return PurePath(*parts[1:]) if parts[:1] == ("workspace",) and is_alias else PurePath(path)
+        if is_alias and parts[:1] == ("workspace",):
+            return PurePath(*parts[1:])
+        return PurePath(path)
 
     def name(self, real: Path) -> str:
         return real.relative_to(self.root).as_posix()
 
     def walk(self, top: Path | None = None) -> Iterator[Path]:
-        """Every file below `top`, in order, without following links to folders."""
+        """Yield every file below `top`, in order, without following links to folders."""
         for folder, folders, files in os.walk(top or self.root):
             folders[:] = sorted(set(folders) - NOT_WALKED)
-            yield from (Path(folder, name) for name in sorted(files))
+            for name in sorted(files):
+                yield Path(folder, name)
 
     def top_level(self) -> list[Path]:
-        """The files and folders right in the root, in order, without those that `walk` skips."""
-        entries = sorted(self.root.iterdir())
-        return [
-            entry for entry in entries if entry.name not in NOT_WALKED and not entry.is_symlink()
-        ]
+        """List the root's own files and folders, without links and what `walk` skips."""
+        entries = []
+        for entry in sorted(self.root.iterdir()):
+            if entry.name not in NOT_WALKED and not entry.is_symlink():
+                entries.append(entry)
+        return entries
 
     def snapshot(self) -> Snapshot:
-        """Compare two with `changed` to see what commands and other programs wrote."""
+        """Note the state of every file. Compare two snapshots to see what commands wrote."""
         found = {}
         for path in self.walk():
             try:
                 status = path.lstat()
-            except OSError:  # removed meanwhile
+            except OSError:  # The file was removed during the walk.
                 continue
             found[self.name(path)] = (status.st_mtime_ns, status.st_size)
         return found
 
 
 def changed(before: Snapshot, after: Snapshot) -> list[str]:
-    return sorted({name for name, _ in before.items() ^ after.items()})
+    """Name the files that were created, changed or deleted between two snapshots."""
+    names = before.keys() | after.keys()
+    return sorted(name for name in names if before.get(name) != after.get(name))
 
 
 def is_env_file(name: str) -> bool:
-    return bool(re.fullmatch(r"\.env(\.(?!example$|sample$|template$).+)?", name.lower()))
+    return _ENV_FILE.fullmatch(name.lower()) is not None
 
 
-def _inside(path: Path, places: Iterable[Path]) -> bool:
-    # Letter case is ignored because the disks of macOS and Windows ignore it.
-    name = f"{path}{os.sep}".lower()
-    return any(name.startswith(f"{place}{os.sep}".lower()) for place in places)
-
-
-def matches(name: str, globs: Iterable[str]) -> bool:
-    """`*` and `?` stay within a folder; `**` and a closing `/` cross folders."""
-    return any(_glob(glob).fullmatch(name) for glob in globs)
-
-
-@cache
-def _glob(glob: str) -> re.Pattern[str]:
-    glob = glob.removeprefix("./") + ("**" if glob.endswith("/") else "")
-    meanings = {"**/": "(?:.*/)?", "/**": "(?:/.*)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-
-    def translate(found: re.Match[str]) -> str:
-        if choices := found["choices"]:
-            return f"[{'^/' if found['negated'] else ''}{choices}]"
-        return meanings.get(found[0]) or re.escape(found[0])
-
-    pieces = r"\*\*/|/\*\*$|\*\*|\[(?P<negated>!)?(?P<choices>(?:\w-\w|[\w.])+)\]|."
-    return re.compile(re.sub(pieces, translate, glob, flags=re.DOTALL), re.DOTALL)
+def _inside(path: Path, parents: Iterable[Path]) -> bool:
+    """Is `path` one of `parents`, or below one? Letter case is ignored, as macOS disks do."""
+    name = f"{path}/".lower()
+    return any(name.startswith(f"{parent}/".lower()) for parent in parents)

@@ -6,6 +6,7 @@ Python cannot interrupt a blocked call. So slow work runs in a thread, and we st
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
@@ -20,7 +21,7 @@ R = TypeVar("R")
 
 
 class Clock:
-    """The seconds that a run is charged for."""
+    """Counts the seconds that a run is charged for. It can be paused, as for an approval."""
 
     def __init__(self, already_spent: float = 0.0) -> None:
         self._zero = time.monotonic() - already_spent
@@ -30,10 +31,13 @@ class Clock:
 
     def elapsed(self) -> float:
         with self._lock:
-            return (self._stopped_at if self._pauses else time.monotonic()) - self._zero
+            if self._pauses:
+                return self._stopped_at - self._zero
+            return time.monotonic() - self._zero
 
     @contextmanager
     def paused(self) -> Iterator[None]:
+        """Stop the clock for a block. Pauses may overlap, and the last to end restarts it."""
         with self._lock:
             if not self._pauses:
                 self._stopped_at = time.monotonic()
@@ -48,20 +52,26 @@ class Clock:
 
 
 class Deadline:
+    """A time on the clock after which `check` raises `late`. It can also be ended early."""
+
     def __init__(
         self, clock: Clock, ends_at: float | None, late: Halt, outer: "Deadline | None" = None
     ) -> None:
-        self.clock, self.late, self._outer = clock, late, outer
+        self.clock = clock
+        self.late = late
+        self._outer = outer
         self._ends_at = math.inf if ends_at is None else ends_at
         self._ended: Halt | None = None
 
     def within(self, seconds: float | None) -> "Deadline":
-        """A nearer deadline, for one turn. It ends when this one does."""
+        """Make a nearer deadline, for one turn. It also ends when this one does."""
         ends_at = None if seconds is None else self.clock.elapsed() + seconds
         return Deadline(self.clock, ends_at, Halt("error", f"timed out after {seconds} s"), self)
 
     def end(self, halt: Halt) -> None:
-        self._ended = self._ended or halt
+        """Make every later `check` raise `halt`. The first reason that is given stands."""
+        if self._ended is None:
+            self._ended = halt
 
     def check(self) -> None:
         if self._outer:
@@ -78,7 +88,7 @@ class Deadline:
             time.sleep(min(left, POLL_SECONDS))
 
     def run(self, work: Callable[[], R], meanwhile: Callable[[], None] = lambda: None) -> R:
-        """The result of `work`, unless the deadline comes first."""
+        """Return the result of `work`, unless the deadline comes first."""
         self.check()
         future = in_background(work)
         while not wait([future], POLL_SECONDS).done:
@@ -88,7 +98,7 @@ class Deadline:
 
 
 def in_background(work: Callable[[], R]) -> "Future[R]":
-    """A daemon thread, unlike a pool's, cannot keep a finished run from exiting."""
+    """Start `work` in a daemon thread, which unlike a pool's cannot keep Python from exiting."""
     future: Future[R] = Future()
     future.set_running_or_notify_cancel()
 
@@ -103,15 +113,19 @@ def in_background(work: Callable[[], R]) -> "Future[R]":
 
 
 def run_in_parallel(work: Callable[[T], R], items: Sequence[T], at_once: int = 16) -> list[R]:
-    """Like map. After a failure nothing new starts, but what is paid for may finish."""
+    """Call `work` on each item in threads, and return the results in the order of the items.
+
+    After a failure nothing new starts. What has started may finish, since it is paid for.
+    """
     if len(items) == 1:
         return [work(items[0])]
-    waiting, results = list(enumerate(items))[::-1], {}
+    waiting = deque(enumerate(items))
+    results: dict[int, R] = {}
 
-    def take_turns() -> None:
+    def work_through_queue() -> None:
         while True:
             try:
-                index, item = waiting.pop()
+                index, item = waiting.popleft()
             except IndexError:
                 return
             try:
@@ -120,17 +134,17 @@ def run_in_parallel(work: Callable[[T], R], items: Sequence[T], at_once: int = 1
                 waiting.clear()
                 raise
 
-    workers = [in_background(take_turns) for _ in range(min(at_once, len(items)))]
+    workers = [in_background(work_through_queue) for _ in range(min(at_once, len(items)))]
     wait(workers)
     for worker in workers:
-        worker.result()
+        worker.result()  # This raises the worker's error, if it had one.
     return [results[index] for index in range(len(items))]
 
 
 def let_workers_finish(seconds: float) -> None:
-    """A moment for `finally` blocks, once a deadline has passed."""
+    """Give the threads a moment to run their `finally` blocks, once a deadline has passed."""
     give_up_at = time.monotonic() + seconds
     for thread in threading.enumerate():
         if thread.name == WORKER:
-            with suppress(RuntimeError):  # it is only just starting
+            with suppress(RuntimeError):  # A thread that is only just starting cannot be joined.
                 thread.join(max(0, give_up_at - time.monotonic()))

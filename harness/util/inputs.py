@@ -1,4 +1,4 @@
-"""Read the files that users write. What is wrong is refused, with its place and the right word."""
+"""Read the files that users write. An error names the file, the line and the likely fix."""
 
 import difflib
 import unicodedata
@@ -17,6 +17,7 @@ MAX_YAML_VALUES = 20_000
 
 
 def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
+    """Read a UTF-8 file of a sensible size, or raise an InputError that says what is wrong."""
     try:
         if path.stat().st_size > max_bytes:
             raise InputError(f"{path}: is larger than the limit of {max_bytes:,} bytes")
@@ -31,13 +32,14 @@ def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
 
 
 def plain_spaces(text: str) -> str:
-    """Web pages hand out no-break spaces, which neither YAML nor Markdown takes for spaces."""
+    """Replace the no-break spaces of pasted text, which YAML and Markdown do not see as spaces."""
     return text.replace("\xa0", " ")
 
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """Return the known name that `word` is most likely a misspelling of, if there is one."""
     by_lower_case = {name.lower(): name for name in known}
-    plain = unicodedata.normalize("NFKC", word).lower()  # full-width letters, for one
+    plain = unicodedata.normalize("NFKC", word).lower()  # This undoes full-width letters.
     close = difflib.get_close_matches(plain, by_lower_case, n=1, cutoff=cutoff)
     return by_lower_case[close[0]] if close else None
 
@@ -45,11 +47,13 @@ def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
 def suggest(word: str, known: Iterable[str]) -> str:
     names = list(known)
     match = nearest(word, names)
-    return f"did you mean '{match}'?" if match else f"choose from: {', '.join(names) or 'none'}"
+    if match:
+        return f"did you mean '{match}'?"
+    return f"choose from: {', '.join(names) or 'none'}"
 
 
 def parse_yaml(text: str, where: object) -> dict[str, Any]:
-    """A YAML mapping. An empty file is an empty one."""
+    """Parse a YAML mapping. An empty file counts as an empty mapping."""
     text = plain_spaces(text)
     try:
         _check_shape(yaml.compose(text, yaml.SafeLoader), where)
@@ -67,7 +71,11 @@ def parse_yaml(text: str, where: object) -> dict[str, Any]:
 
 
 def _check_shape(root: yaml.Node | None, where: object) -> None:
-    """Runs before aliases expand. A repeated key would silently replace, say, a list of blocks."""
+    """Refuse YAML that is too deep or too large, or that repeats a key.
+
+    This runs before aliases expand, since a small file can expand without bound. A repeated key
+    would silently replace the first one, which might be a list of blocked tools.
+    """
     waiting = [(root, 1)]
     for _ in range(MAX_YAML_VALUES):
         if not waiting:
@@ -80,24 +88,26 @@ def _check_shape(root: yaml.Node | None, where: object) -> None:
         elif isinstance(node, yaml.MappingNode):
             seen = set()
             for key, value in node.value:
-                place = f"{where}:{key.start_mark.line + 1}"
+                location = f"{where}:{key.start_mark.line + 1}"
                 if not isinstance(key, yaml.ScalarNode):
-                    raise InputError(f"{place}: a key must be a plain word")
+                    raise InputError(f"{location}: a key must be a plain word")
                 if key.value in seen:
-                    raise InputError(f"{place}: '{key.value}' is given twice; merge the two")
+                    raise InputError(f"{location}: '{key.value}' is given twice; merge the two")
                 seen.add(key.value)
                 waiting.append((value, depth + 1))
     raise InputError(f"{where}: holds more than {MAX_YAML_VALUES:,} values, aliases included")
 
 
 def line_of(text: str, keys: Iterable[str | int]) -> int:
-    """The line of the deepest of `keys` that a YAML text has."""
-    node, line = yaml.compose(plain_spaces(text), yaml.SafeLoader), 0
+    """Follow a path of keys into a YAML text, and return the line of the last one that exists."""
+    node = yaml.compose(plain_spaces(text), yaml.SafeLoader)
+    line = 0
     for wanted in keys:
         if isinstance(node, yaml.MappingNode):
             for key, value in node.value:
                 if key.value == wanted:
-                    node, line = value, key.start_mark.line
+                    node = value
+                    line = key.start_mark.line
         elif isinstance(node, yaml.SequenceNode) and isinstance(wanted, int):
             node = node.value[wanted]
             line = node.start_mark.line

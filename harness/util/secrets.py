@@ -1,4 +1,4 @@
-"""Keys: read privately, kept from child processes, and struck from all that is written down."""
+"""Read API keys, keep them from child processes, and redact them from all that is recorded."""
 
 import io
 import re
@@ -11,33 +11,48 @@ from dotenv.parser import parse_stream
 from harness.errors import InputError
 from harness.util.inputs import read_text
 
+# This matches the names of variables that hold secrets, such as OPENAI_API_KEY or GH_TOKEN.
 _SECRET_NAME = re.compile(
     r"(KEY|KEY_ID|TOKEN|PASSWORD|CREDENTIALS)$|API_?KEY|SECRET|BEARER_TOKEN", re.IGNORECASE
 )
 _SURROGATE = re.compile("[\ud800-\udfff]")
-SHORTEST_SECRET = 8  # striking out a shorter value would garble ordinary text
+SHORTEST_SECRET = 8  # Redacting a shorter value would garble ordinary text.
 
 
 class Secrets:
-    """The environment over `.env`. Nothing from `.env` is put into the environment here."""
+    """The variables of the environment and of `.env`. Where both have one, the environment wins.
+
+    Nothing from `.env` is put into the process's environment here.
+    """
 
     def __init__(self, environment: Mapping[str, str], env_file: Path | None = None) -> None:
         self.from_file = _read_env(env_file) if env_file and env_file.is_file() else {}
         self._inherited = dict(environment)
-        pairs = [*self.from_file.items(), *self._inherited.items()]
-        keys = {value.strip() for name, value in pairs if _SECRET_NAME.search(name)}
-        long_enough = [key for key in keys if len(key) >= SHORTEST_SECRET]
-        self._keys = sorted(long_enough, key=len, reverse=True)
+        keys = set()
+        for name, value in [*self.from_file.items(), *self._inherited.items()]:
+            if _SECRET_NAME.search(name) and len(value.strip()) >= SHORTEST_SECRET:
+                keys.add(value.strip())
+        # The longest goes first, because one key may contain another.
+        self._keys = sorted(keys, key=len, reverse=True)
 
     def get(self, name: str) -> str | None:
-        return (self._inherited.get(name) or self.from_file.get(name, "")).strip() or None
+        """Return a variable's value. A blank one counts as not set."""
+        value = self._inherited.get(name) or self.from_file.get(name, "")
+        return value.strip() or None
 
     def child_env(self, passed: Iterable[str] = ()) -> dict[str, str]:
-        env = {k: v for k, v in self._inherited.items() if not _SECRET_NAME.search(k)}
-        return env | {name: value for name in passed if (value := self.get(name))}
+        """Return the inherited environment without its secrets, plus the variables in `passed`."""
+        env = {}
+        for name, value in self._inherited.items():
+            if not _SECRET_NAME.search(name):
+                env[name] = value
+        for name in passed:
+            if passed_value := self.get(name):
+                env[name] = passed_value
+        return env
 
     def redact(self, value: Any) -> Any:
-        """`value` without keys, and without code points that UTF-8 cannot hold."""
+        """Return `value` without API keys, and without code points that UTF-8 cannot hold."""
         if isinstance(value, str):
             for key in self._keys:
                 value = value.replace(key, "[redacted]")
@@ -46,7 +61,9 @@ class Secrets:
             return {self.redact(key): self.redact(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [self.redact(item) for item in value]
-        return self.redact(str(value)) if isinstance(value, Path) else value
+        if isinstance(value, Path):
+            return self.redact(str(value))
+        return value
 
     clean = redact  # Users' copies of the first release's tools call it by this name.
 
@@ -56,7 +73,9 @@ def _read_env(path: Path) -> dict[str, str]:
     for entry in parse_stream(io.StringIO(read_text(path))):
         if entry.error or (entry.key and entry.value is None):
             text = entry.original.string
-            line = entry.original.line + text[: -len(text.lstrip())].count("\n")
+            # The parser counts the blank lines above an entry as part of it.
+            leading_space = text[: -len(text.lstrip())]
+            line = entry.original.line + leading_space.count("\n")
             raise InputError(f"{path}:{line}: expected NAME=value")
         if entry.key and entry.value:
             values[entry.key] = entry.value

@@ -7,14 +7,19 @@ from collections.abc import Iterable
 
 # Control characters move the cursor, and direction marks reorder what a person approves.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-# An underscore inside a word is not emphasis, so tool names stay readable.
-_MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<![^\W_])_|_(?![^\W_])|^[-+]|(?<=^\d)[.)](?= )")
+# This matches what Markdown could take for markup.
+_MARKUP = re.compile(
+    r"[\\`*\[\]<>|&~#$]"  # These are special anywhere.
+    r"|(?<![^\W_])_|_(?![^\W_])"  # An underscore is only special at the edge of a word.
+    r"|^[-+]"  # This would start a bulleted list.
+    r"|(?<=^\d)[.)](?= )"  # This would start a numbered list.
+)
 NOT_UTF8 = "is not UTF-8 text (it is binary, or in another encoding such as UTF-16)"
 CUT_MARK = " characters cut ...]"
 
 
 def decode_text(data: bytes) -> str | None:
-    """The text of a file's bytes, or None if they are not UTF-8 text."""
+    """Return the text of a file's bytes, or None if they are not UTF-8 text."""
     if b"\0" in data:
         return None
     try:
@@ -24,7 +29,7 @@ def decode_text(data: bytes) -> str | None:
 
 
 def value_as_text(value: object) -> str:
-    """Whatever a tool returned, as the text that a model gets."""
+    """Turn whatever a tool returned into the text that a model gets."""
     if value is None or (isinstance(value, str) and not value):
         return "(no output)"
     if isinstance(value, bytes):
@@ -38,7 +43,12 @@ def value_as_text(value: object) -> str:
 
 
 def printable(text: str) -> str:
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+    """Replace each character that could mislead a terminal with its escape sequence."""
+    return _UNPRINTABLE.sub(_escape_sequence, text.replace("\r\n", "\n"))
+
+
+def _escape_sequence(character: re.Match[str]) -> str:
+    return ascii(character[0]).strip("'")
 
 
 def one_line(text: str, limit: int = 200) -> str:
@@ -56,22 +66,27 @@ def clip(text: str, limit: int, already_cut: int = 0) -> str:
 
 
 def inline(text: object, limit: int = 400) -> str:
-    """One line that Markdown shows literally, in a table cell too."""
-    return _MARKUP.sub(lambda found: "\\" + found[0], one_line(str(text), limit))
+    """Make one line that Markdown shows literally, in a table cell too."""
+    return _MARKUP.sub(r"\\\g<0>", one_line(str(text), limit))
 
 
 def fenced(text: str, language: str = "text") -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    """Put text in a code fence that is longer than any row of backticks inside it."""
+    longest = max((len(backticks) for backticks in re.findall("`+", text)), default=0)
+    fence = "`" * max(3, longest + 1)
     return f"{fence}{language}\n{printable(text).rstrip()}\n{fence}"
 
 
 def table(header: list[str], rows: Iterable[Iterable[object]]) -> str:
-    lines = [header, ["---"] * len(header), *([inline(cell) for cell in row] for row in rows)]
+    lines = [header, ["---"] * len(header)]
+    for row in rows:
+        lines.append([inline(cell) for cell in row])
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def diff(name: str, before: str, after: str) -> str:
-    old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
+    old = before.splitlines(keepends=True)
+    new = after.splitlines(keepends=True)
     lines = difflib.unified_diff(old, new, f"a/{name}", f"b/{name}")
     return "".join(line if line.endswith("\n") else line + "\n" for line in lines)
 
