@@ -11,7 +11,7 @@ from conftest import ROOT, is_alive, wait_until
 from scripted import call, error
 
 from harness.cli import main as cli
-from harness.models.structured import conform, extract_json
+from harness.parsing.json_reply import conform, extract_json
 
 
 def run(project, body, *steps, flags=("--yes",), parameter="auto"):
@@ -244,3 +244,10 @@ def test_the_skills_program_runs(project):
     project.write("p.py", skill.split("```python\n")[1].split("```")[0])
     assert project.run("Edited.", '{"clear": true}', file="p.py").code == 0
     assert json.loads(project.read("auto-state.json")) == {"rounds": 1}
+
+
+@pytest.mark.parametrize("ending", ["pass", "raise KeyError"])
+def test_a_program_leaves_the_import_path_as_it_was(project, ending):
+    before = list(sys.path)
+    assert run(project, f"print('ran')\n{ending}").out.startswith("ran\n")
+    assert sys.path == before

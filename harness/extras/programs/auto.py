@@ -16,12 +16,15 @@ from harness.system.workspace import Workspace
 from harness.util.deadline import in_background
 from harness.util.inputs import suggest
 
-SELF = "main"
+MAIN_AGENT = "main"  # This is the agent that `remind` talks to.
 
 
 class Auto:
+    """Gives a program its agents. Each is a conversation that lasts for the whole run."""
+
     def __init__(self, services: Services) -> None:
-        self._services, self.run_dir = services, services.folder
+        self._services = services
+        self.run_dir = services.folder
         self._agents: dict[str, tuple[Conversation, asyncio.Lock]] = {}
 
     def agent(
@@ -34,18 +37,19 @@ class Auto:
         """Declare an agent. The first declaration of a name stands."""
         if name in self._agents:
             return
-        services, wanted = self._services, None if tools is None else list(tools)
-        known = [*services.plan.configured_tools, *services.tools]
-        if unknown := [tool for tool in wanted or [] if tool not in known]:
-            raise InputError(
-                f"agent '{name}': no tool '{unknown[0]}'; {suggest(unknown[0], known)}"
-            )
+        services = self._services
+        wanted = None
+        if tools is not None:
+            wanted = list(tools)
+            self._check_tools(name, wanted)
         services.plan.need(services.model(model).problem())
-        workspace = None if cwd is None else self._boundary(name, os.fspath(cwd))
-        names = services.overview(
+        workspace = None
+        if cwd is not None:
+            workspace = self._workspace_for(name, os.fspath(cwd))
+        overview = services.overview(
             services.narrowed_to(wanted), workspace or services.plan.workspace
         )
-        system = system_prompt(names, services.plan.memories, offer_memory=False)
+        system = system_prompt(overview, services.plan.memories, offer_memory=False)
         conversation = services.open_conversation(
             name, system=system, model=model, tools=wanted, workspace=workspace
         )
@@ -54,38 +58,37 @@ class Auto:
     async def remind(
         self, instruction: str, schema: Any = None, timeout: float | None = None
     ) -> Any:
-        """A turn in the program's own lasting conversation."""
-        return await self.task(instruction, SELF, schema, timeout)
+        """Take a turn in the program's own lasting conversation."""
+        return await self.task(instruction, MAIN_AGENT, schema, timeout)
 
     async def task(
         self, instruction: str, to: str, schema: Any = None, timeout: float | None = None
     ) -> Any:
-        """A turn in the conversation of the agent `to`. Turns to one agent wait in line."""
+        """Take a turn in the conversation of the agent `to`. Turns to one agent wait in line."""
         self.agent(to)
-        lasting, queue = self._agents[to]
-        async with queue:
-            conversation = copy.copy(
-                lasting
-            )  # The copy has a deadline of its own, to cancel it by.
-            conversation.deadline = self._services.deadline.within(None)
-            cancel = conversation.deadline.end
+        original, lock = self._agents[to]
+        async with lock:
+            # The copy shares the history but has its own deadline, so this turn alone can be ended.
+            conversation = copy.copy(original)
+            deadline = self._services.deadline.within(None)
+            conversation.deadline = deadline
             turn = in_background(
                 lambda: self._turn(conversation, str(instruction), schema, timeout)
             )
             try:
                 return await asyncio.wrap_future(turn)
             except asyncio.CancelledError:
-                cancel(Halt("error", "the program cancelled this turn"))
+                deadline.end(Halt("error", "the program cancelled this turn"))
                 wait([turn], timeout=1)
                 raise
             except Halt as halt:
-                self._services.deadline.end(halt)  # whatever the program catches, the run is over
+                self._services.deadline.end(halt)  # The run is over, whatever the program catches.
                 raise
 
     async def __call__(
         self, instruction: str, schema: Any = None, schema_strict: bool = True
     ) -> Any:
-        """The older style, `main(step)`."""
+        """Take a turn in the older style, where a program is `main(step)` and calls `step`."""
         try:
             return await self.remind(instruction, schema)
         except ValueError:
@@ -108,14 +111,24 @@ class Auto:
             )
         return answer
 
-    def _boundary(self, name: str, cwd: str) -> Workspace:
-        """A relative folder is looked for in the workspace, and then where the program started."""
-        services, home = self._services, self._services.plan.workspace
-        folder = (home.root / home.unprefixed(os.path.expanduser(cwd))).resolve()
+    def _check_tools(self, agent: str, tools: list[str]) -> None:
+        known = [*self._services.plan.configured_tools, *self._services.tools]
+        for tool in tools:
+            if tool not in known:
+                raise InputError(f"agent '{agent}': no tool '{tool}'; {suggest(tool, known)}")
+
+    def _workspace_for(self, name: str, cwd: str) -> Workspace:
+        """Turn an agent's `cwd` into its workspace. One outside the run's needs approval.
+
+        A relative folder is looked for in the run's workspace, and then in the current folder.
+        """
+        services = self._services
+        workspace = services.plan.workspace
+        folder = (workspace.root / workspace.unprefixed(os.path.expanduser(cwd))).resolve()
         if not folder.is_dir() and Path(cwd).is_dir():
             folder = Path(cwd).resolve()
-        if folder.is_relative_to(home.root):
-            home.resolve(folder, write=True).mkdir(parents=True, exist_ok=True)
+        if folder.is_relative_to(workspace.root):
+            workspace.resolve(folder, write=True).mkdir(parents=True, exist_ok=True)
         elif not folder.is_dir():
             raise InputError(f"agent '{name}': its cwd {folder} is not a folder")
         else:

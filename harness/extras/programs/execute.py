@@ -4,7 +4,8 @@ import asyncio
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 
@@ -18,42 +19,55 @@ def by_program(services: Services, program_print: Callable[..., None] | None) ->
     """Run the plan's program. If there is a `program_print`, it is the program's `print`."""
     file = services.plan.file
     state = State(Path.cwd())
-    state.get()  # a corrupt file should stop the run before it spends anything
+    state.get()  # A corrupt file should stop the run before it spends anything.
+    # Load the model now, or the first turn would seem slow. Local weights may never be needed.
     model = services.plan.model
     if model.config.provider != "local" and not model.problem():
-        services.load(
-            model
-        )  # now, or the first turn would seem slow; but no weights that may go unused
+        services.load(model)
     _install("auto", state=state, Auto=Auto)
     sys.modules["auto.state"] = state  # type: ignore[assignment]
     program = _install("program", __file__=str(file))
     if program_print:
         vars(program)["print"] = program_print
-    sys.path[:0] = [str(file.parent), os.getcwd()]
     try:
-        exec(compile(services.plan.source, file, "exec", dont_inherit=True), vars(program))
-        asyncio.run(program.main(Auto(services)))
+        with _importable_from([str(file.parent), os.getcwd()]):
+            code = compile(services.plan.source, file, "exec", dont_inherit=True)
+            exec(code, vars(program))
+            asyncio.run(program.main(Auto(services)))
     except (InputError, ModelFailure):
         raise
     except SystemExit as leaving:
         if leaving.code:
             return Ending("not_done", reason=f"the program exited with {leaving.code}")
     except (Exception, asyncio.CancelledError) as error:
-        services.deadline.check()  # a TaskGroup may have wrapped the real cause
+        services.deadline.check()  # A TaskGroup may have wrapped a Halt, the real cause.
         return Ending("error", reason=f"the program failed\n{_own_traceback(error, file)}")
     services.deadline.check()
     return Ending("done")
 
 
+@contextmanager
+def _importable_from(folders: list[str]) -> Iterator[None]:
+    """Put folders first on `sys.path` for a block only, since the process may be someone else's."""
+    sys.path[:0] = folders
+    try:
+        yield
+    finally:
+        for folder in folders:
+            with suppress(ValueError):  # The program may have removed it itself.
+                sys.path.remove(folder)
+
+
 def _install(name: str, **contents: object) -> ModuleType:
-    """For this process only, so a real package of that name is left alone."""
-    module = sys.modules[name] = ModuleType(name)
+    """Make a module importable in this process only. A real package of that name is untouched."""
+    module = ModuleType(name)
     vars(module).update(contents)
+    sys.modules[name] = module
     return module
 
 
 def _own_traceback(error: BaseException, file: Path) -> str:
-    """From the program's first frame on."""
+    """Format the traceback from the program's first frame on, without the harness's above it."""
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename != str(file):
         frames = frames.tb_next

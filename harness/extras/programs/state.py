@@ -20,19 +20,28 @@ class State:
         self._file = folder / FILE_NAME
 
     def get(self, key: str | None = None, default: Any = None) -> Any:
-        """One value, or without a key all of them."""
+        """Return one value or, without a key, all of them."""
+        data = self._read()
+        if key is None:
+            return data
+        return data.get(key, default)
+
+    def _read(self) -> dict[str, Any]:
+        if not self._file.exists():
+            return {}
         try:
-            data = json.loads(read_text(self._file, MAX_FILE_BYTES)) if self._file.exists() else {}
+            data = json.loads(read_text(self._file, MAX_FILE_BYTES))
         except ValueError as error:
             raise InputError(f"{self._file}: is not JSON ({error}); mend it or delete it") from None
         if not isinstance(data, dict):
             raise InputError(f"{self._file}: is not a JSON object; mend it or delete it")
-        return data if key is None else data.get(key, default)
+        return data
 
     def set(self, key: str, value: Any) -> None:
         self.update({key: value})
 
     def update(self, data: Mapping[str, Any]) -> None:
+        """Save several values. The lock keeps two writers from losing each other's changes."""
         with FileLock(self._file.with_name(f".{FILE_NAME}.lock")):
             text = json.dumps({**self.get(), **data}, indent=2, ensure_ascii=False)
             write_atomically(self._file, f"{text}\n".encode())
