@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from harness.extras.agent_clis.base import NO_ANSWER, UNKNOWN
+from harness.extras.agent_clis.turn import NO_ANSWER, UNKNOWN
 
 SCRIPT = """
 import json, os, sys

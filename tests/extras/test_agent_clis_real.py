@@ -12,7 +12,7 @@ from cli_mocks import Fail, Use, offline_clis
 from conftest import wait_until
 
 from harness.extras.agent_clis import opencode
-from harness.extras.agent_clis.base import UNKNOWN
+from harness.extras.agent_clis.turn import UNKNOWN
 from harness.system import liveness
 
 pytestmark = pytest.mark.real

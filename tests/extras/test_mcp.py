@@ -11,7 +11,7 @@ import yaml
 from conftest import KEY, ROOT, wait_until
 from scripted import call
 
-from harness.extras import mcp as mcp_tools
+from harness.extras import mcp_connection
 
 SERVER = str(ROOT / "tests/support/mcp_server.py")
 ECHO = call("demo__echo", text="hi")
@@ -181,7 +181,7 @@ def test_a_server_that_does_not_start_is_bad_input(project, server, settings, me
 
 
 def test_a_server_that_never_answers_is_given_up(project, monkeypatch):
-    monkeypatch.setattr(mcp_tools, "START_SECONDS", 0.2)
+    monkeypatch.setattr(mcp_connection, "START_SECONDS", 0.2)
     serve(project, args=["-c", "import time; time.sleep(600)"], timeout_seconds=0.1)
     ran = project.run()
     assert ran.code == 2 and "'demo' did not start: no answer in 0.2 s" in ran.err

@@ -1,195 +1,103 @@
-"""What all agent CLIs share. A whole turn of a CLI, tools and all, is one model call."""
+"""What all agent CLIs share. A whole turn of a CLI, tools and all, is one model call.
 
-import json
+`AgentCli` knows how to run one program, and has a subclass for each. `ConversationCli` is that CLI
+within one conversation, and is the model that the loop calls.
+"""
+
 import re
 import shutil
 import threading
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
 from harness.config import ModelConfig
 from harness.errors import ModelError
 from harness.extras.agent_clis import report as cli_report
-from harness.extras.agent_clis.rights import Level, Scope, level_for
+from harness.extras.agent_clis.output import Outcome
+from harness.extras.agent_clis.rights import Scope
+from harness.extras.agent_clis.turn import Turn, prepare_turn
 from harness.models.base import Model, Reply, Request
 from harness.services import Services
 from harness.system.processes import Finished
 from harness.system.workspace import Workspace, changed
-from harness.util.deadline import Deadline
-from harness.util.events import Event, of_type
-from harness.util.files import write_atomically
+from harness.util.events import of_type
 from harness.util.secrets import Secrets
 from harness.util.text import one_line
-from harness.util.transcript import Message
 
-MAX_OUTPUT_CHARS = 50_000_000  # events carry whole files, and a cut line cannot be parsed
+MAX_OUTPUT_CHARS = 50_000_000  # Events carry whole files, and a cut line cannot be parsed.
 WIND_UP_SECONDS = 3
-UNKNOWN = (
-    "An earlier attempt was interrupted and its outcome is unknown: it may have changed files."
-    " Check before you repeat any of it."
-)
-NO_ANSWER = "Your last reply was not usable. Do not redo any work; give your answer as plain text."
+# This matches the ways in which the CLIs say that a login is missing or was refused.
 LOGGED_OUT = re.compile(
     r"\b401\b|unauthori[sz]ed|not logged in|no authentication|auth method|API[_ ]key", re.IGNORECASE
 )
 
 
-@dataclass(frozen=True)
-class Turn:
-    scope: Scope
-    deadline: Deadline
-    prompt: str
-    level: Level
-    folder: Path
-    session: str | None  # None starts one
-
-
-@dataclass
-class Outcome:
-    text: str = ""
-    session: str | None = None
-    tokens: tuple[int, int] | None = None  # in and out
-    steps: list[str] = field(default_factory=list)
-    error: str | None = None
-
-
 class AgentCli(Model):
+    """A subclass fills in these attributes and implements `take_turn`."""
+
     obeys_max_tokens = False
     program: str
-    package: str  # on npm
+    package: str  # This is its name on npm.
     how_to_log_in: str
-    variables: tuple[str, ...] = ()  # all that it gets of our keys and of .env
-    folder_settings: tuple[str, ...] = ()  # files in its folder that can name commands to run
-    also_uses: tuple[str, ...] = ()  # our tools whose work it does in order to read
-    counts_whole_session = True  # its token counts include the earlier turns
+    variables: tuple[str, ...] = ()  # It gets only these of our keys and of `.env`.
+    folder_settings: tuple[str, ...] = ()  # These files in its folder can name commands to run.
+    also_uses: tuple[str, ...] = ()  # To read, it also does the work of these tools of ours.
+    counts_whole_session = True  # Its token counts include the earlier turns.
 
     def __init__(self, config: ModelConfig, secrets: Secrets) -> None:
         super().__init__(config, secrets)
-        self._busy: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        # Each conversation has a lock, which is held while one of its turns runs.
+        self._turn_locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def bound_to(
         self, services: Services, name: str, tools: list[str], workspace: Workspace
     ) -> Model:
-        """This CLI as the model of one conversation, whose rights set its level."""
+        """Return this CLI as the model of one conversation, whose rights set its level."""
         with services.journal.transaction():
-            busy = self._busy[name]
-        return _Bound(self, Scope(services, name, tools, workspace), busy)
+            turn_lock = self._turn_locks[name]
+        return ConversationCli(self, Scope(services, name, tools, workspace), turn_lock)
 
     def take_turn(self, turn: Turn) -> Outcome:
+        """Run the CLI on the turn's prompt, with no more rights than the turn's level."""
         raise NotImplementedError
 
     @property
     def context_tokens(self) -> int:
-        return 10**9  # the CLI keeps and compacts its own history
+        return 10**9  # The CLI keeps and compacts its own history.
 
     def problem(self) -> str | None:
         if shutil.which(self.program):
             return None
         return f"{self.label} needs `{self.program}` on PATH; run `npm install -g {self.package}`"
 
-    def reply_in(self, scope: Scope, request: Request, busy: threading.Lock) -> Reply:
-        with busy:  # a turn that timed out may still be winding up
-            request.deadline.check()
-            if self.config.temperature is not None:
-                scope.services.warn(f"{self.label} has no setting for model.temperature")
-            turn, earlier = self._prepare(scope, request)
-            outcome = self._watched(turn)
-        if outcome.error is not None:
-            # Never worth another attempt: the CLI has retried, and it may have changed files.
-            raise ModelError(self._explained(outcome.error), may_be_billed=True)
-        return self._reply(turn, outcome, earlier)
-
     def close(self) -> None:
-        """Lets a turn that was just stopped write down what it changed."""
-        for busy in list(self._busy.values()):
-            if busy.acquire(timeout=WIND_UP_SECONDS):
-                busy.release()
-
-    def _prepare(self, scope: Scope, request: Request) -> tuple[Turn, Event]:
-        """Also returns the last reply's facts, if its session goes on."""
-        messages = request.messages
-        level = level_for(scope, self)
-        folder = (
-            _empty_folder(scope.services.folder) if level == "no tools" else scope.workspace.root
-        )
-        folder.mkdir(parents=True, exist_ok=True)
-        reply, unfinished = _since_last_reply(scope)
-        earlier = reply.get("cli", {})
-        # A session is tied to its folder and rights, and a failure leaves it in an unknown state.
-        goes_on = not unfinished and earlier.get("setting") == self._setting(level, folder)
-        session = earlier["session"] if goes_on else None
-        parts = [messages[-1]["content"]] if session else _introduction(messages)
-        if reply.get("problem"):
-            parts = [NO_ANSWER] if session else [*parts, NO_ANSWER]
-        if any(attempt["level"] == "edit" for attempt in unfinished):
-            scope.services.warn(
-                f"a turn of {scope.name} with edit rights did not finish; it is told so"
-            )
-            parts.append(UNKNOWN)
-        prompt = "\n\n".join(parts)
-        return Turn(
-            scope, request.deadline, prompt, level, folder, session
-        ), earlier if session else {}
-
-    def _setting(self, level: Level, folder: Path) -> list[str | None]:
-        config = self.config
-        return [self.label, config.api_base, config.reasoning_effort, level, str(folder)]
-
-    def _watched(self, turn: Turn) -> Outcome:
-        """Announces the turn, and records its effects however it ends."""
-        scope, journal = turn.scope, turn.scope.services.journal
-        before = scope.workspace.snapshot() if turn.level == "edit" else None
-        with journal.transaction():
-            number = len(of_type(journal.events, "cli_turn")) + 1
-            scope.record(
-                "cli_turn", turn=number, model=self.label, level=turn.level, folder=turn.folder
-            )
-            cli_report.update(journal)
-        steps = None
-        try:
-            outcome = self.take_turn(turn)
-            steps = outcome.steps
-        except OSError as error:
-            outcome = Outcome(error=f"it could not be run: {error}")
-        except (LookupError, TypeError, ValueError) as error:
-            outcome = Outcome(error=f"its output is not what this harness knows: {error!r}")
-        finally:
-            files = [] if before is None else changed(before, scope.workspace.snapshot())
-            scope.record("cli_turn_ended", turn=number, steps=steps, changed=files)
-            cli_report.update(journal)
-        return outcome
-
-    def _explained(self, error: str) -> str:
-        if LOGGED_OUT.search(error):
-            return f"not logged in; {self.how_to_log_in} ({one_line(error, 120)})"
-        return one_line(error, 600)
-
-    def _reply(self, turn: Turn, outcome: Outcome, earlier: Event) -> Reply:
-        message = {"role": "assistant", "content": outcome.text}
-        setting = self._setting(turn.level, turn.folder)
-        facts = {"cli": {"session": outcome.session, "setting": setting, "counted": outcome.tokens}}
-        if not outcome.tokens or not any(outcome.tokens):
-            return Reply(message, details=facts)
-        before = (self.counts_whole_session and earlier.get("counted")) or (0, 0)
-        read, written = (max(0, a - b) for a, b in zip(outcome.tokens, before, strict=True))
-        cost = self.price.of(read, written) if self.price else None
-        return Reply(message, None, read, written, cost, facts)
+        """Wait a moment, so that a turn that was just stopped can record what it changed."""
+        for turn_lock in list(self._turn_locks.values()):
+            if turn_lock.acquire(timeout=WIND_UP_SECONDS):
+                turn_lock.release()
 
     def quoted(self, prompt: str) -> str:
-        """Text for its model, which the CLI must not take for a command to itself."""
-        is_plain = prompt.strip() and not prompt.lstrip().startswith(("/", "!"))
-        return prompt if is_plain else f"The user says:\n{prompt}"
+        """Make a prompt safe to send, so that the CLI cannot take it for a command to itself."""
+        if not prompt.strip() or prompt.lstrip().startswith(("/", "!")):
+            return f"The user says:\n{prompt}"
+        return prompt
 
     def environment(self) -> dict[str, str]:
-        return {name: value for name in self.variables if (value := self.secrets.get(name))}
+        """Return those of the CLI's own variables that are set."""
+        env = {}
+        for name in self.variables:
+            value = self.secrets.get(name)
+            if value:
+                env[name] = value
+        return env
+
+    def executable(self) -> str:
+        return shutil.which(self.program) or self.program
 
     def launch(self, turn: Turn, arguments: Sequence[str], env: Mapping[str, str]) -> Finished:
+        """Run the program in the turn's folder, with the prompt on its stdin."""
         return turn.scope.services.processes.run(
-            [shutil.which(self.program) or self.program, *arguments],
+            [self.executable(), *arguments],
             turn.folder,
             turn.deadline,
             env=self.environment() | dict(env),
@@ -199,14 +107,16 @@ class AgentCli(Model):
         )
 
 
-class _Bound(Model):
-    """An agent CLI within one conversation. Like any model, it gets only the request."""
+class ConversationCli(Model):
+    """An agent CLI within one conversation. Like any model, it is given only the request."""
 
     obeys_max_tokens = False
 
-    def __init__(self, cli: AgentCli, scope: Scope, busy: threading.Lock) -> None:
+    def __init__(self, cli: AgentCli, scope: Scope, turn_lock: threading.Lock) -> None:
         super().__init__(cli.config, cli.secrets)
-        self._cli, self._scope, self._busy = cli, scope, busy
+        self._cli = cli
+        self._scope = scope
+        self._turn_lock = turn_lock
 
     @property
     def context_tokens(self) -> int:
@@ -216,57 +126,64 @@ class _Bound(Model):
         return self._cli.problem()
 
     def complete(self, request: Request) -> Reply:
-        return self._cli.reply_in(self._scope, request, self._busy)
+        with self._turn_lock:  # A turn that timed out may still be winding up.
+            request.deadline.check()
+            if self.config.temperature is not None:
+                self._scope.services.warn(f"{self.label} has no setting for model.temperature")
+            turn = prepare_turn(self._cli, self._scope, request)
+            outcome = self._run_and_record(turn)
+        if outcome.error is not None:
+            # This is never retried: the CLI has retried already, and it may have changed files.
+            raise ModelError(self._explain(outcome.error), may_be_billed=True)
+        return self._as_reply(turn, outcome)
 
+    def _run_and_record(self, turn: Turn) -> Outcome:
+        """Announce the turn, run it, and record its effects however it ends."""
+        scope = self._scope
+        journal = scope.services.journal
+        before = None
+        if turn.level == "edit":
+            before = scope.workspace.snapshot()
+        with journal.transaction():
+            number = len(of_type(journal.events, "cli_turn")) + 1
+            scope.record(
+                "cli_turn", turn=number, model=self.label, level=turn.level, folder=turn.folder
+            )
+            cli_report.update(journal)
+        steps = None
+        try:
+            outcome = self._cli.take_turn(turn)
+            steps = outcome.steps
+        except OSError as error:
+            outcome = Outcome(error=f"it could not be run: {error}")
+        except (LookupError, TypeError, ValueError) as error:
+            outcome = Outcome(error=f"its output is not what this harness knows: {error!r}")
+        finally:
+            files = []
+            if before is not None:
+                files = changed(before, scope.workspace.snapshot())
+            scope.record("cli_turn_ended", turn=number, steps=steps, changed=files)
+            cli_report.update(journal)
+        return outcome
 
-def _empty_folder(run_folder: Path) -> Path:
-    """A CLI looks for instructions and skills upwards as far as a `.git`, so we put one there."""
-    fence = run_folder / "cli" / ".git" / "HEAD"
-    if not fence.exists():
-        write_atomically(fence, b"ref: refs/heads/none\n")
-    return run_folder / "cli" / "empty"
+    def _explain(self, error: str) -> str:
+        if LOGGED_OUT.search(error):
+            return f"not logged in; {self._cli.how_to_log_in} ({one_line(error, 120)})"
+        return one_line(error, 600)
 
-
-def _since_last_reply(scope: Scope) -> tuple[Event, list[Event]]:
-    """The conversation's last reply, and the turns that began after it and brought none."""
-    unfinished: list[Event] = []
-    for event in reversed(of_type(scope.services.journal.events, "model_reply", "cli_turn")):
-        if event["conversation"] == scope.name:
-            if event["type"] == "model_reply":
-                return event, unfinished
-            unfinished.append(event)
-    return {}, unfinished
-
-
-def _introduction(messages: list[Message]) -> list[str]:
-    """A new session knows nothing: it gets the system prompt, and all that was said so far."""
-    system, *past, newest = messages
-    parts = [system["content"]]
-    if past:
-        parts.append("The conversation so far, for context only. Act on the newest message.")
-        parts += [f"[{m['role']}]\n{m.get('content') or m.get('tool_calls')}" for m in past]
-        parts.append(f"[newest message, {newest['role']}]")
-    return [*parts, newest["content"]]
-
-
-def json_lines(output: str) -> list[Event]:
-    events = []
-    for line in output.split("\n"):  # not splitlines, which also splits inside a JSON string
-        with suppress(ValueError):
-            events.append(json.loads(line))
-    return [event for event in events if isinstance(event, dict) and "type" in event]
-
-
-def failure(done: Finished) -> str | None:
-    """For a CLI that named no error in its events."""
-    lines = done.errors.strip().split("\n")
-    named = [line for line in lines if re.match(r"\W*error\b", line, re.IGNORECASE)]
-    return f"{done.ending}: {' '.join(named[:1] or lines[-3:])}" if done.code else None
-
-
-def step(tool: str, arguments: Any) -> str:
-    """One line for a tool call of the CLI's own."""
-    if isinstance(arguments, dict):
-        keys = ("command", "pattern", "path", "file_path", "filePath", "dir_path")
-        arguments = next((arguments[key] for key in keys if arguments.get(key)), "")
-    return one_line(f"{tool} {arguments or ''}", 160)
+    def _as_reply(self, turn: Turn, outcome: Outcome) -> Reply:
+        message = {"role": "assistant", "content": outcome.text}
+        # These go into the journal, where the next turn finds them, even after `resume`.
+        details = {
+            "cli": {"session": outcome.session, "setting": turn.setting, "counted": outcome.tokens}
+        }
+        if not outcome.tokens or not any(outcome.tokens):
+            return Reply(message, details=details)
+        input_tokens, output_tokens = outcome.tokens
+        if self._cli.counts_whole_session and turn.session_tokens:
+            input_tokens -= turn.session_tokens[0]
+            output_tokens -= turn.session_tokens[1]
+        input_tokens = max(0, input_tokens)
+        output_tokens = max(0, output_tokens)
+        cost = self.price.of(input_tokens, output_tokens) if self.price else None
+        return Reply(message, None, input_tokens, output_tokens, cost, details)

@@ -1,10 +1,8 @@
 """OpenCode, through its HTTP server: the one at `api_base`, else one that we start and stop."""
 
-import itertools
 import json
 import os
 import re
-import shutil
 import threading
 import uuid
 from concurrent.futures import Future, wait
@@ -15,21 +13,25 @@ import httpx
 
 from harness.config import ModelConfig
 from harness.errors import InputError
-from harness.extras.agent_clis.base import AgentCli, Outcome, Turn, step
+from harness.extras.agent_clis.base import AgentCli
+from harness.extras.agent_clis.output import Outcome, describe_step
+from harness.extras.agent_clis.turn import Turn
 from harness.util.deadline import POLL_SECONDS, in_background
 from harness.util.secrets import Secrets
 
 STATUS_SECONDS = 1
 MAX_ABORTS = 3
-MAX_RETRIES = 3  # left alone, it would retry a failing provider for ever
+MAX_RETRIES = 3  # Left alone, it would retry a failing provider for ever.
+_LISTENING = re.compile(r"listening on (http\S+)")
 
 
-class _Failed(Exception):
-    pass
+class _ServerError(Exception):
+    """The server could not do what was asked. The message is meant for the user."""
 
 
 class OpenCode(AgentCli):
-    program, package = "opencode", "opencode-ai"
+    program = "opencode"
+    package = "opencode-ai"
     how_to_log_in = "run `opencode auth login`, or set the provider's key"
     folder_settings = (".opencode", "opencode.json", "opencode.jsonc")
 
@@ -43,12 +45,17 @@ class OpenCode(AgentCli):
         key = f"{self._provider.upper().replace('-', '_')}_API_KEY"
         self.variables = ("OPENCODE_API_KEY", key)
         self._url = config.api_base
-        given = secrets.get("OPENCODE_SERVER_PASSWORD") or ""
-        self._password = given if config.api_base else uuid.uuid4().hex
-        self._server, self._starting = ExitStack(), threading.Lock()
+        if config.api_base:
+            self._password = secrets.get("OPENCODE_SERVER_PASSWORD") or ""
+        else:
+            self._password = uuid.uuid4().hex
+        self._server = ExitStack()  # Closing this ends the server, if we started one.
+        self._start_lock = threading.Lock()
 
     def problem(self) -> str | None:
-        return None if self.config.api_base else super().problem()
+        if self.config.api_base:
+            return None  # The user's server is running, so we do not need the program.
+        return super().problem()
 
     def close(self) -> None:
         super().close()
@@ -59,29 +66,28 @@ class OpenCode(AgentCli):
             self._start(turn)
             session = turn.session or turn.deadline.run(lambda: self._new_session(turn))
             reply = self._send(turn, session)
-            used = self._ask(turn, "GET", f"/session/{session}")["tokens"]
-            messages = self._ask(turn, "GET", f"/session/{session}/message")
-        except _Failed as error:
+            usage = self._request(turn, "GET", f"/session/{session}")["tokens"]
+            messages = self._request(turn, "GET", f"/session/{session}/message")
+        except _ServerError as error:
             return Outcome(error=str(error))
-        info = reply["info"]
-        read = used["input"] + used["cache"]["read"] + used["cache"]["write"]
-        text = "".join(part["text"] for part in reply["parts"] if part["type"] == "text")
-        outcome = Outcome(text, session, (read, used["output"] + used["reasoning"]))
-        for message in messages:
-            if message["info"].get("parentID") == info["parentID"]:
-                calls = [part for part in message["parts"] if part["type"] == "tool"]
-                outcome.steps += [step(call["tool"], call["state"].get("input")) for call in calls]
-        if failed := info.get("error"):
-            data = failed.get("data", {})
-            outcome.error = f"{failed['name']} {data.get('statusCode', '')}: {data.get('message')}"
+        texts = [part["text"] for part in reply["parts"] if part["type"] == "text"]
+        input_tokens = usage["input"] + usage["cache"]["read"] + usage["cache"]["write"]
+        output_tokens = usage["output"] + usage["reasoning"]
+        outcome = Outcome("".join(texts), session, (input_tokens, output_tokens))
+        outcome.steps = _steps_of(reply, messages)
+        failure = reply["info"].get("error")
+        if failure:
+            data = failure.get("data", {})
+            outcome.error = f"{failure['name']} {data.get('statusCode', '')}: {data.get('message')}"
         return outcome
 
     def _start(self, turn: Turn) -> None:
-        with self._starting:
+        """Start a server for the rest of the run, unless there is one already."""
+        with self._start_lock:
             if self._url:
                 return
             settings = json.loads(self.secrets.get("OPENCODE_CONFIG_CONTENT") or "{}")
-            settings |= {"formatter": False, "lsp": False}  # both run programs from the folder
+            settings |= {"formatter": False, "lsp": False}  # Both run programs from the folder.
             env = self.environment() | {
                 "OPENCODE_SERVER_USERNAME": "opencode",
                 "OPENCODE_SERVER_PASSWORD": self._password,
@@ -89,53 +95,63 @@ class OpenCode(AgentCli):
                 "OPENCODE_DISABLE_PROJECT_CONFIG": "1",
                 "OPENCODE_CONFIG_CONTENT": json.dumps(settings),
             }
-            program = shutil.which(self.program) or self.program
-            argv = [program, "serve", "--pure", "--hostname=127.0.0.1", "--port=0"]
-            run = turn.scope.services
-            process = self._server.enter_context(run.processes.started(argv, run.folder, env))
+            argv = [self.executable(), "serve", "--pure", "--hostname=127.0.0.1", "--port=0"]
+            services = turn.scope.services
+            started = services.processes.started(argv, services.folder, env)
+            process = self._server.enter_context(started)
             assert process.stdout
             address: Future[str] = Future()
             threading.Thread(target=_listen, args=(process.stdout, address), daemon=True).start()
             self._url = turn.deadline.run(address.result)
 
     def _new_session(self, turn: Turn) -> str:
-        project = self._ask(turn, "GET", "/path")["worktree"]
-        title = (
-            f"{turn.scope.services.id} {turn.scope.name}"  # without one, a model call makes one up
-        )
+        project = self._request(turn, "GET", "/path")["worktree"]
+        # Without a title, it would spend a model call on making one up.
+        title = f"{turn.scope.services.id} {turn.scope.name}"
         body = {"title": title, "permission": _permissions(turn, project)}
-        return str(self._ask(turn, "POST", "/session", body)["id"])
+        return str(self._request(turn, "POST", "/session", body)["id"])
 
     def _send(self, turn: Turn, session: str) -> Any:
+        """Send the prompt and wait for the reply. If we stop waiting, abort the server's work."""
         body: dict[str, Any] = {"parts": [{"type": "text", "text": self.quoted(turn.prompt)}]}
         if self._model:
             body["model"] = {"providerID": self._provider, "modelID": self._model}
         if self.config.reasoning_effort:
             body["variant"] = self.config.reasoning_effort
         turn.deadline.check()
-        path = f"/session/{session}"
-        reply = in_background(lambda: self._ask(turn, "POST", f"{path}/message", body, None))
+        path = f"/session/{session}/message"
+        reply = in_background(lambda: self._request(turn, "POST", path, body, timeout=None))
         try:
-            for tick in itertools.count(1):
-                if wait([reply], POLL_SECONDS).done:
-                    break
-                turn.deadline.check()
-                if tick % round(STATUS_SECONDS / POLL_SECONDS) == 0:
-                    status = self._ask(turn, "GET", "/session/status").get(session, {})
-                    if status.get("attempt", 0) > MAX_RETRIES:
-                        raise _Failed(f"gave up after {MAX_RETRIES} retries: {status['message']}")
+            self._wait_for(reply, turn, session)
         finally:
-            # The server would work on without us. An abort that overtakes the message is lost.
-            for _ in range(MAX_ABORTS):
-                if not reply.done():
-                    with suppress(_Failed):
-                        self._ask(turn, "POST", f"{path}/abort")
-                    wait([reply], STATUS_SECONDS)
+            self._abort_unless_done(reply, turn, session)
         return reply.result()
 
-    def _ask(
+    def _wait_for(self, reply: "Future[Any]", turn: Turn, session: str) -> None:
+        """Wait until the reply comes, the deadline passes, or the server has retried too often."""
+        polls_per_status = round(STATUS_SECONDS / POLL_SECONDS)
+        polls = 0
+        while not wait([reply], POLL_SECONDS).done:
+            turn.deadline.check()
+            polls += 1
+            if polls % polls_per_status == 0:
+                status = self._request(turn, "GET", "/session/status").get(session, {})
+                if status.get("attempt", 0) > MAX_RETRIES:
+                    raise _ServerError(f"gave up after {MAX_RETRIES} retries: {status['message']}")
+
+    def _abort_unless_done(self, reply: "Future[Any]", turn: Turn, session: str) -> None:
+        """Abort more than once if need be, because an abort that overtakes the message is lost."""
+        for _ in range(MAX_ABORTS):
+            if reply.done():
+                return
+            with suppress(_ServerError):
+                self._request(turn, "POST", f"/session/{session}/abort")
+            wait([reply], STATUS_SECONDS)
+
+    def _request(
         self, turn: Turn, method: str, path: str, body: Any = None, timeout: float | None = 120
     ) -> Any:
+        """Make one HTTP request to the server, and return its JSON."""
         try:
             response = httpx.request(
                 method,
@@ -144,45 +160,69 @@ class OpenCode(AgentCli):
                 json=body,
                 auth=("opencode", self._password),
                 timeout=timeout,
-                trust_env=False,  # it works on our files, so no proxy lies between us
-                verify=str(self._url).startswith("https"),  # loading certificates is slow
+                trust_env=False,  # It works on our files, so no proxy lies between us.
+                verify=str(self._url).startswith("https"),  # Loading certificates is slow.
             )
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            hint = "; start `opencode serve` there, or remove model.api_base"
-            raise _Failed(
-                f"no reply from {self._url} ({error})" + hint * bool(self.config.api_base)
-            ) from None
+            message = f"no reply from {self._url} ({error})"
+            if self.config.api_base:
+                message += "; start `opencode serve` there, or remove model.api_base"
+            raise _ServerError(message) from None
         if response.status_code == 401:
-            raise _Failed(f"{self._url} wants its password; set OPENCODE_SERVER_PASSWORD")
+            raise _ServerError(f"{self._url} wants its password; set OPENCODE_SERVER_PASSWORD")
         if response.is_error:
-            hint = "; is the model in `opencode models`?" * (response.status_code == 500)
-            raise _Failed(f"its server answered {response.status_code}{hint} {response.text}")
+            hint = ""
+            if response.status_code == 500:
+                hint = "; is the model in `opencode models`?"
+            raise _ServerError(f"its server answered {response.status_code}{hint} {response.text}")
         return response.json()
 
 
+def _steps_of(reply: Any, messages: list[Any]) -> list[str]:
+    """Describe the tool calls in those of the session's messages that answer the same prompt."""
+    steps = []
+    for message in messages:
+        if message["info"].get("parentID") != reply["info"]["parentID"]:
+            continue
+        for part in message["parts"]:
+            if part["type"] == "tool":
+                steps.append(describe_step(part["tool"], part["state"].get("input")))
+    return steps
+
+
 def _listen(output: IO[bytes], address: "Future[str]") -> None:
-    """Reads to the end, because a full pipe would stall the server."""
-    last = ""
+    """Find the server's address in its output. Read on to the end, or a full pipe stalls it."""
+    last_line = ""
     with output:
         for line in output:
-            last = line.decode(errors="replace").strip() or last
-            if not address.done() and (found := re.search(r"listening on (http\S+)", last)):
+            last_line = line.decode(errors="replace").strip() or last_line
+            found = _LISTENING.search(last_line)
+            if found and not address.done():
                 address.set_result(found[1])
     if not address.done():
-        address.set_exception(_Failed(f"`opencode serve` did not start: {last}"))
+        address.set_exception(_ServerError(f"`opencode serve` did not start: {last_line}"))
 
 
 def _permissions(turn: Turn, project: str) -> list[dict[str, str]]:
-    """The last rule that matches decides."""
-    rules = [("*", "*", "deny")]
+    """Turn the level into OpenCode's rules, of which the last that matches decides."""
+    rules = [_rule("*", "*", "deny")]
+    if turn.level == "no tools":
+        return rules
     # Its own boundary is the whole git repository, and paths in rules start there.
-    inside = os.path.relpath(turn.folder, project)
-    patterns = ["*"] if inside == "." else [inside, f"{inside}/*"]
-    if turn.level != "no tools":
-        rules += [("read", pattern, "allow") for pattern in patterns]
-        if inside == "." or project == "/":  # no rule can keep a search within a subfolder
-            rules += [("glob", "*", "allow"), ("grep", "*", "allow")]
+    subfolder = os.path.relpath(turn.folder, project)
+    patterns = ["*"] if subfolder == "." else [subfolder, f"{subfolder}/*"]
+    for pattern in patterns:
+        rules.append(_rule("read", pattern, "allow"))
+    if subfolder == "." or project == "/":  # No rule can keep a search within a subfolder.
+        rules.append(_rule("glob", "*", "allow"))
+        rules.append(_rule("grep", "*", "allow"))
     if turn.level == "edit":
-        rules += [("edit", pattern, "allow") for pattern in patterns]
-        rules += [("edit", pattern, "deny") for pattern in (".git", ".git/*", "*/.git", "*/.git/*")]
-    return [dict(zip(("permission", "pattern", "action"), rule, strict=True)) for rule in rules]
+        for pattern in patterns:
+            rules.append(_rule("edit", pattern, "allow"))
+        for pattern in (".git", ".git/*", "*/.git", "*/.git/*"):
+            rules.append(_rule("edit", pattern, "deny"))
+    return rules
+
+
+def _rule(permission: str, pattern: str, action: str) -> dict[str, str]:
+    return {"permission": permission, "pattern": pattern, "action": action}

@@ -14,43 +14,57 @@ INTRO = (
 
 
 def update(journal: Journal) -> None:
+    """Write the section again, unless it would be the same as the last time."""
     with journal.transaction():
         markdown = _render(journal.events)
-        shown = [e["markdown"] for e in of_type(journal.events, "section") if e["title"] == TITLE]
-        if shown[-1:] != [markdown]:
+        shown = None
+        for section in of_type(journal.events, "section"):
+            if section["title"] == TITLE:
+                shown = section["markdown"]
+        if markdown != shown:
             journal.write("section", title=TITLE, markdown=markdown)
 
 
 def _render(events: list[Event]) -> str:
-    ended = {event["turn"]: event for event in of_type(events, "cli_turn_ended")}
-    turns = [
-        turn
-        for turn in of_type(events, "cli_turn")
-        if turn["level"] != "no tools" or ended.get(turn["turn"], {}).get("steps")
-    ]
+    endings = {event["turn"]: event for event in of_type(events, "cli_turn_ended")}
+    turns = []
+    for turn in of_type(events, "cli_turn"):
+        ending = endings.get(turn["turn"], {})
+        if turn["level"] != "no tools" or ending.get("steps"):
+            turns.append(turn)
     if not turns:
         return "None: every turn of an agent CLI ran with its tools off, in an empty folder."
+
     parts = [INTRO]
-    if len(turns) > MAX_TURNS:
-        earlier = [ended.get(turn["turn"], {}) for turn in turns[:-MAX_TURNS]]
-        files = sorted({name for end in earlier for name in end.get("changed", [])})
-        parts += [f"{len(earlier)} earlier turns are in the journal.", _list("Changed", files)]
-    parts += [_turn(turn, ended.get(turn["turn"])) for turn in turns[-MAX_TURNS:]]
+    earlier = turns[:-MAX_TURNS]
+    if earlier:
+        files = set()
+        for turn in earlier:
+            files.update(endings.get(turn["turn"], {}).get("changed", []))
+        parts.append(f"{len(earlier)} earlier turns are in the journal.")
+        parts.append(_list("Changed", sorted(files)))
+    for turn in turns[-MAX_TURNS:]:
+        parts.append(_render_turn(turn, endings.get(turn["turn"])))
     return "\n\n".join(parts)
 
 
-def _turn(turn: Event, end: Event | None) -> str:
+def _render_turn(turn: Event, ending: Event | None) -> str:
     about = f"{turn['conversation']} on {turn['model']}, {turn['level']}, in {turn['folder']}"
     lines = [f"Turn {turn['turn']}: {inline(about)}", ""]
-    if end is None:
-        return "\n".join([*lines, "- It was cut off, and what it did is unknown."])
-    told = end["steps"] is not None
-    lines.append(_list("Steps", end["steps"]) if told else "- Steps: unknown, as it did not finish")
+    if ending is None:
+        lines.append("- It was cut off, and what it did is unknown.")
+        return "\n".join(lines)
+    if ending["steps"] is None:
+        lines.append("- Steps: unknown, as it did not finish")
+    else:
+        lines.append(_list("Steps", ending["steps"]))
     if turn["level"] == "edit":
-        lines.append(_list("Changed", end["changed"]))
+        lines.append(_list("Changed", ending["changed"]))
     return "\n".join(lines)
 
 
 def _list(title: str, items: list[str]) -> str:
-    more = [f"{len(items) - MAX_ITEMS} more in the journal"] if len(items) > MAX_ITEMS else []
-    return f"- {title}: {'; '.join([*map(inline, items[:MAX_ITEMS]), *more]) or 'none'}"
+    shown = [inline(item) for item in items[:MAX_ITEMS]]
+    if len(items) > MAX_ITEMS:
+        shown.append(f"{len(items) - MAX_ITEMS} more in the journal")
+    return f"- {title}: {'; '.join(shown) or 'none'}"
