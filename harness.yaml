@@ -1,8 +1,8 @@
 # Every key is optional; docs/config.md lists them all. Paths start at this file's folder.
 
 model:
-  # The first of OpenAI, Anthropic, Gemini and OpenRouter whose key is set; else a tiny
-  # embedded model. To choose, set `provider` and `name`, or pass --model provider/name.
+  # The first of OpenAI, Anthropic, Gemini and OpenRouter whose key is set; else SmolLM3-3B,
+  # in this process. To choose, set `provider` and `name`, or pass --model provider/name.
   provider: auto
 
 budget:

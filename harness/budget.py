@@ -72,6 +72,7 @@ class Budget:
         self.used = Usage()
         self._journal = journal
         self._warned: set[str] = set()
+        # A reply of unknown cost ends a run that has a dollar cap. `resume` accepts the past ones.
         self._unpriced_before_resume = 0
 
     def apply(self, event: Event) -> None:
@@ -82,10 +83,12 @@ class Budget:
     def check(self, limit: str, deadline: Deadline) -> None:
         """End the run unless there is time left, and one more call under `limit`."""
         deadline.check()
+        self._warn_if_near(limit, self._used(limit))
         if self.left(limit) <= 0:
             raise self.spent(limit)
         self._warn_if_near("max_wall_seconds", deadline.clock.elapsed())
         for cap in ("max_total_tokens", "max_cost_usd"):
+            self._warn_if_near(cap, self._used(cap))
             # Only a provider that ignores `max_tokens` can have passed one of these.
             if self._used(cap) > self._allowed(cap):
                 raise self.spent(cap)
@@ -122,7 +125,6 @@ class Budget:
     def left(self, limit: str) -> float:
         """How much of a limit remains, with every open reservation at its worst case."""
         used = self._used(limit)
-        self._warn_if_near(limit, used)
         for reservation in self.used.reserved.values():
             if limit == "max_total_tokens":
                 used += reservation["tokens"]
@@ -158,6 +160,7 @@ class Budget:
 
     def _warn_if_near(self, limit: str, used: float) -> None:
         allowed = self._allowed(limit)
-        if limit not in self._warned and used >= allowed * self.limits.warn_at_percentage / 100:
+        threshold = allowed * self.limits.warn_at_percentage / 100
+        if used >= threshold and limit not in self._warned:
             self._warned.add(limit)
             self._journal.write("warning", text=f"budget: {used:g} of {limit} = {allowed:g} used")

@@ -66,7 +66,7 @@ class History:
                 self.stuck = True
             case "run_resumed":  # Attempts start afresh, and today's model may have more room.
                 self.failed_requests = self.unusable_replies = 0
-                self.transcript.start = 0
+                self.transcript.forget_compaction()
 
     def _begin_turn(self, event: Event) -> None:
         self.transcript.add_instruction(event["text"])
@@ -88,7 +88,8 @@ class History:
         for call in message.get("tool_calls", []):
             id, function = call["id"], call["function"]
             arguments = json.loads(function["arguments"])
-            self._calls.append(Call(id, function["name"], arguments, event["broken"].get(id)))
+            why_unreadable = event["broken"].get(id)  # Such a call is refused as invalid.
+            self._calls.append(Call(id, function["name"], arguments, why_unreadable))
             self.call_ids.add(id)
         if not self._calls:
             self.answer = message["content"]

@@ -23,7 +23,8 @@ FILE_NAME = "journal.jsonl"
 class Journal:
     def __init__(self, path: Path, secrets: Secrets, clock: Clock) -> None:
         self.events: list[Event] = []
-        self.folds: list[Callable[[Event], None]] = []  # the `apply` of each piece of state
+        # The `apply` of each piece of state: the histories, the budget and the approvals.
+        self.folds: list[Callable[[Event], None]] = []
         self._observers = Observers()
         self._secrets = secrets
         self._clock = clock
@@ -34,6 +35,15 @@ class Journal:
     def subscribe(self, observer: Callable[[Event], None]) -> None:
         """Pass each new event to `observer`, such as the console, in order and outside the lock."""
         self._observers.add(observer)
+
+    def restore(self, past: list[Event]) -> None:
+        """Resume: apply the events that `read` found. No observer sees them, and nothing reruns."""
+        for event in past:
+            self.apply(event)
+
+    def begin(self, **settings: Any) -> None:
+        """Write this process's first event, with the config and policy that are in force now."""
+        self.write("run_resumed" if self.events else "run_started", **settings)
 
     def write(self, type: str, **fields: Any) -> Event:
         """Store an event and then apply it. Callers write the event before its effect happens.

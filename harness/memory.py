@@ -27,7 +27,7 @@ def proposed_in(answer: str) -> list[str]:
 
 
 def remember(file: Path, note: str) -> None:
-    """Append a note that a person has approved. `--yes` does not count: it steers every run."""
+    """Append a note. Callers ask a person first, and not `--yes`: a note steers every run."""
     file.parent.mkdir(parents=True, exist_ok=True)
     ends_mid_line = file.exists() and file.read_bytes()[-1:] not in (b"", b"\n")
     with file.open("a", encoding="utf-8") as memory:

@@ -15,6 +15,8 @@ from harness.tools import Tool
 
 
 class Decision(NamedTuple):
+    """The gate's answer. After "ask", a person has the last word."""
+
     action: Action  # allow, ask or deny
     reason: str
 
@@ -24,7 +26,7 @@ class Policy:
     """The task's, the config's and the policy files' layers add up. None lifts another's block."""
 
     layers: dict[str, PolicyFile]  # by where each came from, the most specific first
-    workspace: Workspace
+    workspace: Workspace  # the run's; a conversation may work in another folder
 
     def decide(
         self, tool: Tool, arguments: Arguments, allowed: Collection[str], workspace: Workspace
@@ -88,4 +90,6 @@ class Policy:
         for _, rule in self.rules_for(tool):
             if rule.path and covers_paths(rule, [path], self.workspace, workspace):
                 actions.append(rule.action)
-        return "deny" in actions or actions[:1] == ["ask"]
+        if not actions:
+            return False
+        return "deny" in actions or actions[0] == "ask"  # The same order as in `decide`.

@@ -2,6 +2,10 @@
 
 What happens next follows from the history alone, and the history follows from the journal. So
 `resume` needs no loop of its own: it reads the journal back, and this code carries on from there.
+
+Two names come from other files. `services` holds what the whole run shares: the journal, budget,
+policy and tools. `Halt` ends the run when its budget or time is spent, or it is stopped. It is no
+ordinary Exception, so no tool can swallow it.
 """
 
 from dataclasses import dataclass
@@ -45,7 +49,7 @@ def run_until_done(conversation: "Conversation", task: str, require_call: bool) 
 class Conversation:
     """A model with its own messages and rights. A turn runs from one instruction to its answer."""
 
-    services: Services  # the journal, budget, policy and tools, which the whole run shares
+    services: Services
     name: str
     model: Model
     allowed_tools: list[str]
@@ -96,7 +100,7 @@ class Conversation:
             self.begin_turn(text)
             return self.finish_turn()
         except Halt as halt:
-            if halt is self.deadline.late:
+            if halt is self.deadline.late:  # It is this turn's time that is up, not the run's.
                 raise TimeoutError(f"{self.name}: {halt}") from None
             raise
         finally:
@@ -123,7 +127,7 @@ class Conversation:
             except ModelError as error:
                 self.recover(error, request, reservation)
                 continue
-            if reply["problem"] is None:
+            if reply["problem"] is None:  # It is not empty, cut off, or a call written as text.
                 return
             self.correct(reply["problem"], reservation)
 
@@ -147,8 +151,9 @@ class Conversation:
         """Record a failed attempt, and then wait, change the request, or give up.
 
         A 429, a 5xx or a lost connection is retryable. The wait doubles from half a second, or is
-        as long as the server asks, and the fifth failure in a row is the last. A request that was
-        too long or refused is never sent again unchanged. A bad key is fatal at once.
+        as long as the server asks, and the fifth failure in a row is the last. A refused request
+        is never sent again unchanged: it loses an optional field that the server does not know, or
+        half of its old steps are cut. A bad key is fatal at once.
         """
         remedy = retry.remedy_for(error, request, self.history)
         number = reservation["request"]
@@ -165,7 +170,7 @@ class Conversation:
             raise ModelFailure(f"{self.model.label}: {event['error']}")
 
     def correct(self, problem: str, reservation: Event) -> None:
-        """Tell the model why its reply was unusable: cut off, say, or a call written as text."""
+        """Tell the model why its reply was unusable, or give up after three in a row."""
         if problem == "cut" and reservation["shrunk_by"]:
             limit = reservation["shrunk_by"]
             raise self.services.budget.spent(limit, "left too little for a whole reply")
@@ -200,7 +205,7 @@ class Conversation:
         """Decide whether a call may run: budget, validation, gate and approval, in that order."""
         services = self.services
         services.budget.check("max_tool_calls", self.deadline)
-        try:
+        try:  # The tool must exist, and its arguments must be readable JSON that fits its schema.
             tool = services.find_tool(call, self.allowed_tools)
             call.arguments = tool.validate(call.arguments)
         except ToolError as error:

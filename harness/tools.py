@@ -31,7 +31,7 @@ class Call:
 
 
 class Verdict(NamedTuple):
-    """Whether a call may run and, if not, the reason that the model gets."""
+    """The last word on a call, after all guards. If it may not run, the model gets the reason."""
 
     status: str  # allowed, invalid (arguments), refused (by the gate) or denied (by a person)
     reason: str = ""

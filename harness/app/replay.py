@@ -148,8 +148,7 @@ class _Replayer:
         past, self._journal.events = self._journal.events, []
         self._services = Services(plan, self._folder, self._journal, Clock(), AlwaysYes())
         self._foreseen.clear()
-        for event in past:
-            self._journal.apply(event)
+        self._journal.restore(past)
 
     def _plan(self, header: Event) -> Plan:
         layers = {f"{name} (added)": layer for name, layer in self._added.items()}

@@ -45,8 +45,7 @@ def open_run(
         journal = Journal(path, plan.secrets, clock)
         services = Services(plan, folder, journal, clock, person)
         services.open_conversation = partial(open_conversation, services)
-        for event in past:
-            journal.apply(event)
+        journal.restore(past)
         _subscribe_flat_logs(services)
         try:
             yield services
@@ -57,7 +56,7 @@ def open_run(
 def supervise(services: Services, program_print: Callable[..., None] | None = None) -> list[Event]:
     """Do the work, end all that it started, and write the report. Returns the run's events."""
     journal = services.journal
-    journal.write("run_resumed" if journal.events else "run_started", **_header(services))
+    journal.begin(**_header(services))
     for warning in services.plan.warnings:
         services.warn(warning)
 

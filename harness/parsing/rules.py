@@ -5,7 +5,8 @@ from pathlib import Path, PurePosixPath
 
 from harness.config import Rule
 from harness.parsing.shell_words import commands_in, plain_words
-from harness.system.workspace import Workspace, matches
+from harness.system.workspace import Workspace
+from harness.util.globs import matches
 
 
 def covers_paths(rule: Rule, paths: list[Path], home: Workspace, current: Workspace) -> bool:

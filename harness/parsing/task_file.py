@@ -137,16 +137,17 @@ def _section_opened_by(line: Line, where: object) -> tuple[str, str] | None:
     for name in SECTIONS:
         if words == name.lower() and (looks_like_heading or " " in name):
             return name, rest
-    meant = _nearly(words) if looks_like_heading else None
+    meant = _nearly(words, bool(line.heading)) if looks_like_heading else None
     if meant:
         found = title.strip("#*_ \t")
         raise InputError(f"{where}:{line.number}: no section '{found}'; did you mean '{meant}'?")
     return None
 
 
-def _nearly(words: str) -> str | None:
+def _nearly(words: str, is_heading: bool) -> str | None:
     """The section that a heading just misses. Read as text, it would silently drop a limit."""
     for name in LIMITS:
-        if words.startswith(name.lower()):
+        is_first_word = is_heading and words == name.lower().split()[0]
+        if is_first_word or words.startswith(name.lower()):
             return name
     return nearest(words, LIMITS, NEAR_MISS) or nearest(words, [DRIVER], 0.8)

@@ -86,6 +86,10 @@ class Transcript:
                 self.messages[index] = {**message, "content": clip(message["content"], characters)}
                 self.sizes[index] = size_of(self.messages[index])
 
+    def forget_compaction(self) -> None:
+        """Send the dropped messages again."""
+        self.start = 0
+
     def view(self, refused_fields: Collection[str] = ()) -> list[Message]:
         """The messages to send, in an order of roles that every server accepts.
 

@@ -91,6 +91,11 @@ def test_other_headings_are_part_of_the_text():
     assert (task.text, task.criteria) == ("A.\n## Background\n- B.", ["x exists"])
 
 
+@pytest.mark.parametrize("line", ["Tasks:", "## Tools", "## What to do", "Done:"])
+def test_an_ordinary_heading_is_no_near_miss(line):
+    assert parse_task(f"Go.\n\n{line}\n- a", "t.md").text == f"Go.\n\n{line}\n- a"
+
+
 def test_lines_without_bullets_are_items():
     source = "Go.\n# Allowed tools\nread_file\nsummarize\n# Done means\na exists\nb exists"
     task = parse_task(source, "t.md")
@@ -123,6 +128,7 @@ def test_code_never_checks_only_half_of_a_criterion(text):
             "# Task\nGo.\n## Done when\n- a",
             "task.md:3: no section 'Done when'; did you mean 'Done m",
         ),
+        ("# Task\nGo.\n## Done\n- a", "did you mean 'Done means'"),
         ("# Task\nGo.\n## Can't do\n- a", "did you mean 'Cannot do'"),
         ("# Task\nGo.\n# Allowed tool\n- a", "did you mean 'Allowed tools'"),
         (
