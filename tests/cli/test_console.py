@@ -1,0 +1,98 @@
+"""How the console draws `count` events: as a live bar at a terminal, and as lines in a log."""
+
+import io
+import re
+
+import pytest
+
+from harness.cli.console import ERASE_LINE, Console
+
+CALL = {"conversation": "main", "id": "1", "tool": "slow", "about": ""}
+HALF = " 50% |##########          | 4/8 files [00:04, 00:04 left]"
+WHOLE = "100% |####################| 8/8 files [00:08]"
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+    def screen(self):
+        """The lines that a person would see. The cursor is on the last one."""
+        lines = [line.rpartition(ERASE_LINE)[2] for line in self.getvalue().split("\n")]
+        return [re.sub(r"\033\[[?\d]+[a-z]", "", line) for line in lines]
+
+
+@pytest.fixture
+def terminal(monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    return Terminal()
+
+
+def count(console, *steps, total=8, title="files"):
+    for done in steps:
+        console({"type": "count", "title": title, "done": done, "total": total, "elapsed": done})
+
+
+def test_a_terminal_has_one_bar_which_stays_once_it_is_full(terminal):
+    console = Console(terminal)
+    count(console, 0, 1, 4)
+    assert terminal.screen() == [HALF]
+    count(console, 8)
+    assert terminal.screen() == [WHOLE, ""]
+
+
+def test_the_bar_steps_aside_for_other_lines(terminal):
+    console = Console(terminal)
+    count(console, 0, 4)
+    console({"type": "warning", "text": "careful"})
+    console({"type": "output", "text": "printed"})
+    assert terminal.screen() == ["warning: careful", "printed", HALF]
+
+
+def test_the_bar_is_gone_while_a_question_is_open(terminal):
+    console = Console(terminal)
+    count(console, 0, 1)
+    console({"type": "tool_call", "action": "ask", **CALL})
+    assert terminal.screen() == [""]
+    terminal.write("Allow? ")
+    count(console, 4)  # Another thread is still at work.
+    assert terminal.screen() == ["Allow? "]
+    terminal.write("yes\n")
+    console({"type": "tool_started", **CALL})
+    assert terminal.screen() == ["Allow? yes", HALF]
+
+
+@pytest.mark.parametrize(
+    "event, line",
+    [
+        ({"type": "run_finished", "outcome": "budget", "reason": ""}, "budget"),
+        ({"type": "tool_result", "status": "error", "content": "x", **CALL}, "slow -> error: x"),
+    ],
+)
+def test_an_unfinished_bar_ends_with_its_tool_or_run(terminal, event, line):
+    console = Console(terminal)
+    count(console, 0, 4)
+    console(event)
+    assert terminal.screen() == [line, ""]
+
+
+@pytest.mark.parametrize("stream_type", [io.StringIO, Terminal])
+def test_a_pipe_or_a_dumb_terminal_gets_four_plain_lines(stream_type, monkeypatch):
+    monkeypatch.setenv("TERM", "dumb")
+    stream = stream_type()
+    count(Console(stream), *range(109), total=108)
+    text = stream.getvalue()
+    assert re.findall(r"(\d+)/108", text) == ["27", "54", "81", "108"]
+    assert text.count("\n") == 4 and "\r" not in text and "\033" not in text
+
+
+def test_a_job_that_starts_again_is_counted_afresh():
+    log = io.StringIO()
+    count(Console(log), 0, 6, 0, 4, 8)
+    assert log.getvalue().splitlines()[1:] == [HALF, WHOLE]
+
+
+def test_an_empty_job_with_an_odd_title_is_one_harmless_line():
+    log = io.StringIO()
+    count(Console(log), 0, total=0, title="a\n\033[2Jb")
+    assert log.getvalue().count("\n") == 1 and "\033" not in log.getvalue()
