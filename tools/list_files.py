@@ -1,4 +1,4 @@
-from itertools import islice
+"""List the files that the model may see, in a folder and below it."""
 
 from harness.context import Context
 
@@ -7,12 +7,23 @@ DESCRIPTION = "List the files in a folder and below it."
 PARAMETERS = {"type": "object", "properties": {"path": {"type": "string", "default": "."}}}
 READ_ONLY = True
 MAX_FILES = 400
+MAX_FOLDERS_SUGGESTED = 100
 
 
 def execute(context: Context, path: str) -> str:
-    files = islice(context.files(path), MAX_FILES + 1)
-    names = [file.relative_to(context.workspace).as_posix() for file in files]
-    if len(names) > MAX_FILES:
-        folders = sorted(f"{child.name}/" for child in context.resolve(path).glob("[!.]*/"))
-        names[-1] = f"[cut after {MAX_FILES} files; list a folder: {' '.join(folders[:100])}]"
-    return "\n".join(names) or "(no files)"
+    names: list[str] = []
+    for file in context.files(path):
+        if len(names) == MAX_FILES:
+            names.append(_cut_notice(context, path))
+            break
+        names.append(file.relative_to(context.workspace).as_posix())
+    if not names:
+        return "(no files)"
+    return "\n".join(names)
+
+
+def _cut_notice(context: Context, path: str) -> str:
+    """Name the subfolders that are not hidden, so that the model can ask for a shorter list."""
+    folders = sorted(f"{child.name}/" for child in context.resolve(path).glob("[!.]*/"))
+    suggested = " ".join(folders[:MAX_FOLDERS_SUGGESTED])
+    return f"[cut after {MAX_FILES} files; list a folder: {suggested}]"

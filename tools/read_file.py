@@ -1,3 +1,5 @@
+"""Read a text file one page at a time. A page that is cut short says how to get the next."""
+
 from harness.context import Context
 from harness.errors import ToolError
 
@@ -15,26 +17,40 @@ PARAMETERS = {
 }
 READ_ONLY = True
 PAGE_CHARS = 16_000
+BYTE_ORDER_MARK = "\ufeff"
 
 
 def execute(
     context: Context, path: str, offset: int = 1, limit: int = 2_000, column: int = 1
 ) -> str:
-    # Keys go before the text is cut into pages, which could otherwise split one.
+    # Redact API keys before cutting the text into pages, or a key cut in half would escape.
     text = context.redact(context.read(path))
-    lines = text.removeprefix("\ufeff").replace("\r\n", "\n").split("\n")
-    first, skipped = max(int(offset), 1) - 1, max(int(column), 1) - 1
-    total = len(lines) - (lines[-1] == "")
-    if first >= max(total, 1):
-        raise ToolError(f"{context.name(path)} has only {total} lines")
-    rest = "\n".join(lines[first:])[skipped:]
-    page = "\n".join(lines[first : first + int(limit)])[skipped:]
-    if len(page) > PAGE_CHARS and "\n" not in page[:PAGE_CHARS]:
-        where = f"offset={first + 1}, column={skipped + PAGE_CHARS + 1}"
-        return f"{page[:PAGE_CHARS]}\n[cut inside a long line; go on with {where}]"
+    lines = text.removeprefix(BYTE_ORDER_MARK).replace("\r\n", "\n").split("\n")
+    line_count = len(lines)
+    if lines[-1] == "":  # A final newline ends the last line, and does not start another.
+        line_count -= 1
+
+    # Lines and columns count from 1. A model that asks for 0 means the start too.
+    lines_skipped = max(int(offset), 1) - 1
+    chars_skipped = max(int(column), 1) - 1
+    if lines_skipped > 0 and lines_skipped >= line_count:
+        raise ToolError(f"{context.name(path)} has only {line_count} lines")
+    remaining_lines = lines[lines_skipped:]
+    remaining_text = "\n".join(remaining_lines)[chars_skipped:]
+    if not remaining_text:
+        return "(the file is empty)"
+
+    page = "\n".join(remaining_lines[: int(limit)])[chars_skipped:]
     if len(page) > PAGE_CHARS:
-        page = page[:PAGE_CHARS].rpartition("\n")[0]
-    if rest in (page, page + "\n"):
-        return rest or "(the file is empty)"
-    last = first + page.count("\n") + 1
-    return f"{page}\n[cut after line {last} of {total}; go on with offset={last + 1}]"
+        page = page[:PAGE_CHARS]
+        if "\n" not in page:
+            position = f"offset={lines_skipped + 1}, column={chars_skipped + PAGE_CHARS + 1}"
+            return f"{page}\n[cut inside a long line; go on with {position}]"
+        page = page[: page.rindex("\n")]  # End the page with a whole line.
+
+    if remaining_text in (page, page + "\n"):
+        return remaining_text
+    last_line = lines_skipped + page.count("\n") + 1
+    return (
+        f"{page}\n[cut after line {last_line} of {line_count}; go on with offset={last_line + 1}]"
+    )

@@ -1,3 +1,5 @@
+"""Run a shell command. A command that fails is an ordinary result, for the model to read."""
+
 from harness.context import Context
 from harness.errors import ToolError
 
@@ -17,10 +19,10 @@ RISK = "high"
 
 
 def execute(context: Context, command: str, timeout: float = 600) -> str:
-    done = context.shell(command, timeout)
-    if done.code is None:
-        raise ToolError(f"timed out after {timeout:g} s\n{done.output}")
-    return f"{done.ending}\n{done.output}"
+    finished = context.shell(command, timeout)
+    if finished.code is None:
+        raise ToolError(f"timed out after {timeout:g} s\n{finished.output}")
+    return f"{finished.ending}\n{finished.output}"
 
 
 def preview(command: str, timeout: float = 600) -> str:

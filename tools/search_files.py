@@ -1,3 +1,5 @@
+"""Search the workspace for a plain text, and show each line that holds it."""
+
 from harness.context import Context
 from harness.errors import ToolError
 
@@ -13,20 +15,28 @@ PARAMETERS = {
 }
 READ_ONLY = True
 MAX_MATCHES = 80
+# A long line is shown only this far to each side of where the match starts.
+CHARS_BEFORE = 80
+CHARS_AFTER = 120
 NO_MATCHES = "(no matches) No line holds exactly that text. Try one word, or read the file."
 
 
 def execute(context: Context, query: str, path: str) -> str:
-    found: list[str] = []
+    matches: list[str] = []
     for file in context.files(path):
         try:
             text = context.redact(context.read(file))
-        except (ToolError, OSError):  # binary, huge or unreadable
+        except (ToolError, OSError):  # Skip a file that is binary, huge or unreadable.
             continue
         for number, line in enumerate(text.split("\n"), 1):
-            if (at := line.lower().find(query.lower())) >= 0:
-                if len(found) == MAX_MATCHES:
-                    return "\n".join([*found, f"[cut after {MAX_MATCHES} matches; narrow it down]"])
-                around = line[max(0, at - 80) : at + 120].strip()
-                found.append(f"{context.name(file)}:{number}: {around}")
-    return "\n".join(found) or NO_MATCHES
+            position = line.lower().find(query.lower())
+            if position == -1:
+                continue
+            if len(matches) == MAX_MATCHES:
+                matches.append(f"[cut after {MAX_MATCHES} matches; narrow it down]")
+                return "\n".join(matches)
+            excerpt = line[max(0, position - CHARS_BEFORE) : position + CHARS_AFTER].strip()
+            matches.append(f"{context.name(file)}:{number}: {excerpt}")
+    if not matches:
+        return NO_MATCHES
+    return "\n".join(matches)

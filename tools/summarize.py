@@ -1,3 +1,5 @@
+"""Summarize a text in a fresh conversation. That has no tools, so the text can trigger none."""
+
 from harness.context import Context
 
 NAME = "summarize"

@@ -1,4 +1,4 @@
-"""Brave Search. Without a key this is an error: it never makes up results."""
+"""Search the web with Brave Search. Without a key it fails, and never makes up results."""
 
 import html
 import re
@@ -22,52 +22,80 @@ ENDPOINT = "https://api.search.brave.com/res/v1/web/search"
 GET_A_KEY = "get one at https://brave.com/search/api/ and put BRAVE_API_KEY in .env"
 ATTEMPTS = 3
 LONGEST_WAIT_SECONDS = 10
+MAX_QUERY_WORDS = 50
+HTML_TAG = re.compile(r"</?[a-zA-Z][^>]*>")
 
 
 def execute(context: Context, query: str, count: int = 5) -> str:
-    import httpx
-
-    if not (key := context.secret("BRAVE_API_KEY")):
+    key = context.secret("BRAVE_API_KEY")
+    if not key:
         raise ToolError(f"web search needs a Brave key; {GET_A_KEY}")
-    if len(query.split()) > 50:
-        raise ToolError("a query may have at most 50 words")
+    if len(query.split()) > MAX_QUERY_WORDS:
+        raise ToolError(f"a query may have at most {MAX_QUERY_WORDS} words")
+    url = context.secret("BRAVE_API_URL") or ENDPOINT
+
     for attempt in range(1, ATTEMPTS + 1):
-        try:
-            reply = httpx.get(
-                context.secret("BRAVE_API_URL") or ENDPOINT,
-                params={
-                    "q": query,
-                    "count": count,
-                    "result_filter": "web",
-                    "text_decorations": False,
-                },
-                headers={"X-Subscription-Token": key, "Accept": "application/json"},
-                timeout=30,
-            )
-            body = reply.json() if "json" in reply.headers.get("content-type", "") else None
-        except (httpx.HTTPError, ValueError) as error:
-            raise ToolError(f"no usable reply from Brave: {error}") from None
-        if reply.status_code == 200 and body is not None:
-            return _results(body)
-        problem = (body or {}).get("error") or ((body or {}).get("errors") or [{}])[0]
-        code = problem.get("code", "")
-        # The header holds two numbers. The second is the month's, and may be weeks away.
-        wait = float(reply.headers.get("x-ratelimit-reset", "1").split(",")[0])
-        if code != "RATE_LIMITED" or attempt == ATTEMPTS or wait > LONGEST_WAIT_SECONDS:
+        response, body = _request(url, key, query, count)
+        if response.status_code == 200 and body is not None:
+            return _format_results(body)
+        error = _error_in(body)
+        code = error.get("code", "")
+        if code != "RATE_LIMITED" or attempt == ATTEMPTS:
+            break
+        # Wait for the first of the header's two limits. The second is the month's.
+        wait = float(response.headers.get("x-ratelimit-reset", "1").split(",")[0])
+        if wait > LONGEST_WAIT_SECONDS:
             break
         context.deadline.sleep(wait)
-    if reply.status_code in (401, 403) or code == "SUBSCRIPTION_TOKEN_INVALID":
+
+    if response.status_code in (401, 403) or code == "SUBSCRIPTION_TOKEN_INVALID":
         raise ToolError(f"Brave refused the key; {GET_A_KEY}")
-    raise ToolError(
-        f"Brave answered {reply.status_code} {code} {problem.get('detail', '')}".strip()
-    )
+    detail = error.get("detail", "")
+    raise ToolError(f"Brave answered {response.status_code} {code} {detail}".strip())
 
 
-def _results(body: dict[str, Any]) -> str:
-    results = (body.get("web") or {}).get("results") or []
-    entries = [f"{_plain(r['title'])}\n{r['url']}\n{_plain(r.get('description'))}" for r in results]
-    return "\n\n".join(entry.strip() for entry in entries) or "(no results)"
+def _request(url: str, key: str, query: str, count: int) -> tuple[Any, dict[str, Any] | None]:
+    """Send one search. Returns the HTTP response, and its body if that is JSON."""
+    import httpx  # Import it late, so that a run which never searches starts faster.
+
+    parameters: dict[str, Any] = {
+        "q": query,
+        "count": count,
+        "result_filter": "web",
+        "text_decorations": False,
+    }
+    headers = {"X-Subscription-Token": key, "Accept": "application/json"}
+    try:
+        response = httpx.get(url, params=parameters, headers=headers, timeout=30)
+        if "json" in response.headers.get("content-type", ""):
+            return response, response.json()
+    except (httpx.HTTPError, ValueError) as error:
+        raise ToolError(f"no usable reply from Brave: {error}") from None
+    return response, None
 
 
-def _plain(markup: str | None) -> str:
-    return html.unescape(re.sub(r"</?[a-zA-Z][^>]*>", "", markup or ""))
+def _error_in(body: dict[str, Any] | None) -> dict[str, Any]:
+    """Find the error in a response, which holds either one `error` or a list of `errors`."""
+    if not body:
+        return {}
+    if body.get("error"):
+        return body["error"]
+    if body.get("errors"):
+        return body["errors"][0]
+    return {}
+
+
+def _format_results(body: dict[str, Any]) -> str:
+    web = body.get("web") or {}
+    if not web.get("results"):
+        return "(no results)"
+    entries = []
+    for result in web["results"]:
+        title = _plain_text(result["title"])
+        snippet = _plain_text(result.get("description"))
+        entries.append(f"{title}\n{result['url']}\n{snippet}".strip())
+    return "\n\n".join(entries)
+
+
+def _plain_text(markup: str | None) -> str:
+    return html.unescape(HTML_TAG.sub("", markup or ""))

@@ -1,4 +1,5 @@
-from harness import changes
+"""Write a whole text file. The person who approves the call sees it as a diff."""
+
 from harness.context import Context
 
 NAME = "write_file"
@@ -16,6 +17,7 @@ def execute(context: Context, path: str, content: str) -> str:
 
 
 def preview(context: Context, path: str, content: str) -> str:
-    old = changes.contents(context.resolve(path))
-    name = context.name(path)
-    return changes.describe(name, old, content.encode()) or f"{name}: no line changes"
+    diff = context.diff(path, content)
+    if not diff:
+        return f"{context.name(path)}: no line changes"
+    return diff
