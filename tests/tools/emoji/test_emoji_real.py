@@ -8,10 +8,13 @@ import pytest
 from cli_mocks import Use, offline_clis
 from emoji_players import SCORES, TASK, Players, copy_task, flags, role_of
 
+from harness.models.embedded import TINY
 from tools.emoji_benchmark import cases, skill
 
 pytestmark = pytest.mark.real
 PATCH = "*** Begin Patch\n*** Update File: SKILL.md\n@@\n ## 示範\n+STYLE=1\n*** End Patch"
+# Name the tiny model, because the default of `local` is a 6 GB download and far slower.
+TINY_SOLVERS = [f"local:full:a:{TINY}", f"local:mini:b:{TINY}"]
 
 
 def scores(model, case, style):
@@ -68,8 +71,8 @@ def test_the_embedded_model_is_scored_only_if_its_case_is_valid(project):
     for name in skill.FILES:
         (folder / name).write_text("用四個 emoji 出題。")
     project.configure(model={"max_tokens": 30})
-    roles = dict.fromkeys(("generator_backend", "judge_backend"), "local:full:tiny")
-    words = flags(**roles, solver_backend=["local:full:a", "local:mini:b"], cases="osaka")
+    roles = dict.fromkeys(("generator_backend", "judge_backend"), f"local:full:tiny:{TINY}")
+    words = flags(**roles, solver_backend=TINY_SOLVERS, cases="osaka")
     ran = project.run(file=TASK, flags=[*words, "--baseline-only"])
     assert ran.code == 0, ran.err
     design = artifact(project, "baseline/osaka/generator.json")
@@ -83,7 +86,7 @@ def test_the_embedded_model_is_scored_only_if_its_case_is_valid(project):
 def test_embedded_solvers_take_turns(project):
     copy_task(project)
     project.configure(model={"max_tokens": 2})
-    words = flags(solver_backend=["local:full:a", "local:mini:b"], cases="osaka")
+    words = flags(solver_backend=TINY_SOLVERS, cases="osaka")
     assert project.run(Players(), file=TASK, flags=[*words, "--baseline-only"]).code == 0
     solved = [artifact(project, f"baseline/osaka/solver-{label}.json") for label in "ab"]
     assert [record["outcome"] for record in solved] == ["unusable"] * 2
