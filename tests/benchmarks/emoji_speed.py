@@ -29,8 +29,14 @@ SOLVERS = [*(f"openai:full:big-{n}:m-strong" for n in range(3)), "openai:mini:li
 
 def timed_run(delay: float, more_flags: list[str]) -> tuple[float, float]:
     """Seconds from the first request to the last reply, and for the whole command."""
-    server, players = Server(), Players()
-    server.play(lambda body: time.sleep(delay) or players(body))
+    players = Players()
+
+    def reply_slowly(body):
+        time.sleep(delay)
+        return players(body)
+
+    server = Server()
+    server.play(reply_slowly)
     with tempfile.TemporaryDirectory() as folder:
         project = Project(Path(folder).resolve(), server, None)
         copy_task(project)
@@ -55,9 +61,9 @@ def main() -> None:
     print(f"{CALLS} calls of {args.delay:g} s; {os.cpu_count()} cores, {platform.platform()}")
     serial = timed_run(args.delay, ["--concurrency", "1"])
     runs = [timed_run(args.delay, []) for _ in range(args.repeats)]
-    for title, slow, fast in zip(
-        ("calls", "command"), serial, zip(*runs, strict=True), strict=True
-    ):
+    for index, title in enumerate(("calls", "command")):
+        slow = serial[index]
+        fast = [run[index] for run in runs]
         median = statistics.median(fast)
         print(
             f"{title}: {slow:.1f} s one at a time, {median:.1f} s overlapped"

@@ -21,9 +21,13 @@ SCORES = {"m-strong": (2, 3, 2, 1), "m-weak": (2, 1, 1, 0)}
 
 
 def flags(**changed):
-    values = {"--" + name.replace("_", "-"): v for name, v in (BACKENDS | changed).items()}
-    listed = {flag: v if isinstance(v, list) else [v] for flag, v in values.items()}
-    return [str(word) for flag, many in listed.items() for one in many for word in (flag, one)]
+    """The command-line words for BACKENDS with these changes. A list repeats its flag."""
+    words = []
+    for name, value in (BACKENDS | changed).items():
+        values = value if isinstance(value, list) else [value]
+        for item in values:
+            words += ["--" + name.replace("_", "-"), str(item)]
+    return words
 
 
 def copy_skill(root):
@@ -48,8 +52,10 @@ def text_of(body):
 
 
 def role_of(text):
-    roles = (prompts.GENERATOR, prompts.SOLVER, prompts.JUDGE)
-    return next((role.name for role in roles if role.system[:16] in text), "mutator")
+    for role in (prompts.GENERATOR, prompts.SOLVER, prompts.JUDGE):
+        if role.system[:16] in text:
+            return role.name
+    return "mutator"
 
 
 def asked(server, role):
@@ -72,9 +78,11 @@ class Players:
             case = next(id for id, picture in PICTURES.items() if f"謎題：{picture}" in text)
         else:
             case = next(case.id for case in CASES if f"題目：{case.target}\n" in text)
-        return self.instead(role, model, case) or json.dumps(
-            getattr(self, role)(model, case, text), ensure_ascii=False
-        )
+        replacement = self.instead(role, model, case)
+        if replacement:
+            return replacement
+        play_role = getattr(self, role)
+        return json.dumps(play_role(model, case, text), ensure_ascii=False)
 
     def generator(self, model, case, text):
         style = ["0", *re.findall(r"STYLE=(\d)", text)][-1]

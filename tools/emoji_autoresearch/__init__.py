@@ -1,5 +1,9 @@
-"""Improve the emoji skill: the keep/discard loop, with the emoji benchmark as its metric."""
+"""Improve the emoji skill by running the keep/discard loop with the emoji benchmark as its metric.
 
+The model that edits the skill is called the mutator here, and the proposer in the loop.
+"""
+
+from functools import partial
 from typing import Any
 
 from harness.context import Context
@@ -40,7 +44,7 @@ PARAMETERS = {
 DRIVER_ONLY = True
 RISK = "medium"
 
-# The imports wait, because a task that allows every tool loads this one without using it.
+# The functions import late, because a task that allows every tool loads this one without using it.
 
 
 def check(plan: Plan, **flags: Any) -> list[str]:
@@ -58,25 +62,27 @@ def execute(context: Context, **flags: Any) -> str:
     from .preflight import check_approval
     from .research import Research
 
-    research = Research.of(context.run.plan, **flags)
+    research = Research.of(context.plan, **flags)
     check_approval(context, research)
-    benchmark, mutator = research.benchmark, research.mutator
+    holdout = None
+    if research.held_out.cases:
+        holdout = Benchmark(context, research.held_out)
     settings = Settings(
         source=research.source,
         editable=research.editable,
         output_dir=research.output_dir,
-        metric=Benchmark(context, research.measured, mutates=bool(research.iterations)),
+        metric=Benchmark(context, research.measured, mutates=research.mutates),
         metric_name="objective",
         rule=research.rule,
         stop=Stop(iterations=research.iterations),
         veto=veto,
-        holdout=Benchmark(context, research.held_out) if research.held_out.cases else None,
-        proposer_model=mutator.model,
-        proposer_timeout=benchmark.timeout,
+        holdout=holdout,
+        proposer_model=research.mutator.model,
+        proposer_timeout=research.benchmark.timeout,
         proposer_text=RULES,
         apply=True,
-        config={**benchmark.as_json(), "mutation_backend": mutator.spec},
-        on_progress=lambda result: publish(context, research, result),
+        config={**research.benchmark.as_json(), "mutation_backend": research.mutator.spec},
+        on_progress=partial(publish, context, research),
     )
     result = run_loop(context, settings)
     return f"{headline(context, research, result)}\n{result.summary}"

@@ -1,4 +1,4 @@
-"""What the flags ask for, with every default worked in."""
+"""Turn the driver's flags into one description of the run, with every default filled in."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,7 +18,7 @@ class Research:
     mutator: Backend
     iterations: int
     rule: Rule
-    source: Path
+    source: Path  # the skill's folder
     output_dir: Path
     editable: tuple[str, ...] = skill.FILES
 
@@ -33,25 +33,38 @@ class Research:
         output_dir: str | None = None,
         **shared: Any,
     ) -> "Research":
-        iterations = 0 if baseline_only else iterations
-        samples = samples or (Rule().baseline_samples if iterations else 1)
-        default_dir = plan.project.path(f".autoresearch-runs/{skill.NAME}")
+        if baseline_only:
+            iterations = 0
+        if not samples:
+            samples = Rule().baseline_samples if iterations else 1
+        if output_dir:
+            output_folder = Path(output_dir).expanduser().resolve()
+        else:
+            output_folder = plan.project.path(f".autoresearch-runs/{skill.NAME}")
         return cls(
-            Settings.of(**shared),
-            backends.parse(mutation_backend),
-            iterations,
-            Rule(higher_is_better=True, baseline_samples=samples),
-            skill.find(plan).resolve(),
-            Path(output_dir).expanduser().resolve() if output_dir else default_dir,
+            benchmark=Settings.of(**shared),
+            mutator=backends.parse(mutation_backend),
+            iterations=iterations,
+            rule=Rule(higher_is_better=True, baseline_samples=samples),
+            source=skill.find(plan).resolve(),
+            output_dir=output_folder,
         )
 
     @property
+    def mutates(self) -> bool:
+        """Will the run try to change the skill, or only measure it?"""
+        return self.iterations > 0
+
+    @property
     def held_out(self) -> Settings:
-        """Without a mutator there is nobody to hold a case out from."""
-        cases = [case for case in self.benchmark.cases if case.held_out and self.iterations]
+        """The benchmark over the cases that are kept from the mutator, if there is a mutator."""
+        if not self.mutates:
+            return replace(self.benchmark, cases=())
+        cases = [case for case in self.benchmark.cases if case.held_out]
         return replace(self.benchmark, cases=tuple(cases))
 
     @property
     def measured(self) -> Settings:
+        """The benchmark over all the other cases, which give the loop its metric."""
         cases = [case for case in self.benchmark.cases if case not in self.held_out.cases]
         return replace(self.benchmark, cases=tuple(cases))

@@ -1,4 +1,8 @@
-"""Measure how far a skill's emoji puzzles separate strong solvers from small ones."""
+"""Measure how far a skill's emoji puzzles separate strong solvers from small ones.
+
+play.py makes the model calls, score.py turns the replies into figures, and report.py shows them.
+docs/emoji.md explains the benchmark.
+"""
 
 import json
 from typing import Any
@@ -23,11 +27,11 @@ PARAMETERS = {
     },
 }
 RISK = "high"
-FINISHED = "emoji_benchmark_finished"
+FINISHED_NOTE = "emoji_benchmark_finished"
 
 
 def check(plan: Plan, samples: int, **arguments: Any) -> list[str]:
-    settings = _ready(plan, arguments)
+    settings = _checked_settings(plan, arguments)
     if is_smoke_test(settings.cases):
         plan.warnings.append(report.SMOKE_TEST)
     return preview(samples, **arguments).splitlines()
@@ -35,31 +39,41 @@ def check(plan: Plan, samples: int, **arguments: Any) -> list[str]:
 
 def preview(samples: int, **arguments: Any) -> str:
     settings = Settings.of(**arguments)
-    return "\n".join([*settings.describe(), f"{settings.calls * samples} model calls"])
+    lines = settings.describe()
+    lines.append(f"{settings.calls * samples} model calls")
+    return "\n".join(lines)
 
 
 def execute(context: Context, samples: int, **arguments: Any) -> str:
-    """The result holds figures only, as the caller may be a model that edits the skill."""
+    """Return figures and no targets, because the caller may be a model that edits the skill."""
+    # Import this late, because a task that allows every tool loads this one without using it.
     from .play import play, save
 
-    settings = _ready(context.run.plan, arguments)
-    text = skill.read(skill.find(context.run.plan))
-    # Numbered by those that finished, so that a call repeated after a resume takes up its replies.
-    number = len(context.logged(FINISHED)) + 1
-    folder = context.run.folder / f"emoji-benchmark-{number}"
-    places = [folder / f"sample-{n + 1}" for n in range(int(samples))] if samples > 1 else [folder]
-    played = [play(context, settings, text, place, str(place)) for place in places]
+    settings = _checked_settings(context.plan, arguments)
+    skill_files = skill.read(skill.find(context.plan))
+    # Count only the benchmarks that finished. One that is repeated after a resume then gets the
+    # same folder, and reuses the replies that it has paid for.
+    number = len(context.logged(FINISHED_NOTE)) + 1
+    folder = context.run_folder / f"emoji-benchmark-{number}"
+
+    played = []
+    for sample_number in range(1, int(samples) + 1):
+        sample_folder = folder
+        if samples > 1:
+            sample_folder = folder / f"sample-{sample_number}"
+        played.append(play(context, settings, skill_files, sample_folder, key=str(sample_folder)))
+
     summary = score.summarize(played)
     save(context, folder / "summary.json", summary)
-    context.report(
-        f"Emoji benchmark {number}", f"{report.figures(summary)}\n\n{report.players(settings)}"
-    )
+    overview = f"{report.figures(summary)}\n\n{report.players(settings)}"
+    context.report(f"Emoji benchmark {number}", overview)
     context.report(f"Puzzles of benchmark {number}", report.puzzles(played))
-    context.log(FINISHED)
+    context.log(FINISHED_NOTE)
     return json.dumps({"result": report.headline(summary), **summary, "artifacts": str(folder)})
 
 
-def _ready(plan: Plan, arguments: dict[str, Any]) -> Settings:
+def _checked_settings(plan: Plan, arguments: dict[str, Any]) -> Settings:
+    """Parse the arguments, and make sure that the skill and every back end can be used."""
     settings = Settings.of(**arguments)
     skill.read(skill.find(plan))
     plan.need(backends.problems(plan, settings.backends))

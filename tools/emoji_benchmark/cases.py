@@ -1,8 +1,8 @@
-"""The twelve scored targets, and which of them the mutator must never learn."""
+"""The twelve scored targets. Three are held out, which means that the mutator never sees them."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection
 from typing import NamedTuple
 
 from harness.errors import InputError
@@ -16,7 +16,7 @@ class Case(NamedTuple):
     target: str
     kind: str
     scope: str  # for the judge: what counts as the target, and what as only a part of it
-    sentinel: bool = False
+    sentinel: bool = False  # whether its gap earns a bonus in the objective
     held_out_as: tuple[str, ...] = ()  # the names that would give a held-out target away
 
     @property
@@ -24,9 +24,12 @@ class Case(NamedTuple):
         return bool(self.held_out_as)
 
 
-# No held-out target overlaps a visible one, as the three about one studio overlap each other.
+# A held-out target must not overlap a visible one. The three cases about Studio Ghibli overlap
+# each other, so all three are visible.
 CASES = (
-    Case("osaka", "大阪旅遊", "travel", "整座城市的旅行，不只是某道小吃、車站或樂園。", True),
+    Case(
+        "osaka", "大阪旅遊", "travel", "整座城市的旅行，不只是某道小吃、車站或樂園。", sentinel=True
+    ),
     Case("hongkong", "香港旅遊", "travel", "整座城市的旅行，不只是飲茶、夜景或某種交通工具。"),
     Case("jiufen", "九份", "travel", "這座山城，不只是芋圓、茶樓或某部電影。"),
     Case(
@@ -57,37 +60,58 @@ CASES = (
         held_out_as=("周星馳", "周星驰", "星爺", "星爷", "stephen chow"),
     ),
 )
-_HELD_OUT_NAME = re.compile(
-    "|".join(name.replace(" ", "[ _-]?") for case in CASES for name in case.held_out_as),
-    re.IGNORECASE,
-)
+
+
+def _held_out_pattern() -> re.Pattern[str]:
+    """Match any name of a held-out target, in any letter case and however its words are joined."""
+    alternatives = []
+    for case in CASES:
+        for name in case.held_out_as:
+            alternatives.append(name.replace(" ", "[ _-]?"))
+    return re.compile("|".join(alternatives), re.IGNORECASE)
+
+
+_HELD_OUT_NAME = _held_out_pattern()
 
 
 def choose(wanted: str | None) -> tuple[Case, ...]:
-    """By id or by target, with commas between. All of them if none is named."""
+    """Look up ids or targets with commas between them. None means all the cases."""
     if wanted is None:
         return CASES
-    known = {name: case for case in CASES for name in (case.id, case.target)}
-    names = [name.strip().lower() for name in re.split("[,，、]", wanted) if name.strip()]
-    if not names:
+    chosen = []
+    for piece in re.split("[,，、]", wanted):
+        name = piece.strip().lower()
+        if not name:
+            continue
+        case = _find(name)
+        if case not in chosen:
+            chosen.append(case)
+    if not chosen:
         raise InputError("--cases names no case; try osaka,hongkong")
-    for name in names:
-        if name not in known:
-            raise InputError(f"--cases: no case '{name}'; {suggest(name, [c.id for c in CASES])}")
-    return tuple(dict.fromkeys(known[name] for name in names))
+    return tuple(chosen)
 
 
-def is_smoke_test(cases: Sequence[Case]) -> bool:
-    """Two of each of the three kinds also makes the six that a real test needs."""
+def _find(name: str) -> Case:
+    for case in CASES:
+        if name in (case.id, case.target):
+            return case
+    ids = [case.id for case in CASES]
+    raise InputError(f"--cases: no case '{name}'; {suggest(name, ids)}")
+
+
+def is_smoke_test(cases: Collection[Case]) -> bool:
+    """Are these too few for a real test? That needs two cases of each kind, and so six in all."""
     counts = Counter(case.kind for case in cases)
     return any(counts[kind] < 2 for kind in KINDS)
 
 
 def held_out_name_in(text: str) -> str | None:
-    found = _HELD_OUT_NAME.search(text)
-    return found[0] if found else None
+    match = _HELD_OUT_NAME.search(text)
+    if match is None:
+        return None
+    return match[0]
 
 
 def without_held_out(text: str) -> str:
-    """A wrong guess at a visible case may happen to be a held-out target."""
+    """Strike out held-out names, since a wrong guess at a visible case may happen to be one."""
     return _HELD_OUT_NAME.sub("…", text)

@@ -1,34 +1,24 @@
-"""A bar of finished calls: live on a terminal, and as a few lines in a log."""
+"""Count a sample's finished calls. The console draws the counts as a progress bar."""
 
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-
-from tqdm import tqdm
+import threading
 
 from harness.context import Context
 
-LINES_IN_A_LOG = 4
-FORMAT = "{desc}: {percentage:3.0f}%|{bar:20}| {n}/{total} calls [{elapsed}<{remaining}]"
 
+class CallCounter:
+    def __init__(self, context: Context, sample_name: str, total: int) -> None:
+        self._context = context
+        self._title = f"calls for {sample_name}"
+        self._total = total
+        self._done = 0
+        self._lock = threading.Lock()
 
-@contextmanager
-def counting(context: Context, title: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yields the function to which any thread reports finished calls."""
-    journal, done, began = context.run.journal, 0, context.deadline.clock.elapsed()
-    bar = tqdm(desc=title, total=total, bar_format=FORMAT, file=sys.stderr, disable=None)
+    def start(self) -> None:
+        """Show the empty bar, since the first reply may be minutes away."""
+        self.advance(0)
 
-    def advance(calls: int) -> None:
-        nonlocal done
-        with journal.transaction():
-            before, done = done, done + calls
-            bar.update(calls)
-            if bar.disable and done * LINES_IN_A_LOG // total > before * LINES_IN_A_LOG // total:
-                seconds = context.deadline.clock.elapsed() - began
-                line = tqdm.format_meter(done, total, seconds, prefix=title, bar_format=FORMAT)
-                context.progress(line)
-
-    try:
-        yield advance
-    finally:
-        bar.close()
+    def advance(self, calls: int) -> None:
+        """Add calls that have finished or will not be made. Any thread may do so."""
+        with self._lock:  # Report inside the lock, or the counts could arrive out of order.
+            self._done += calls
+            self._context.count(self._title, self._done, self._total)

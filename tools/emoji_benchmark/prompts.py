@@ -26,9 +26,9 @@ _FOUR_TEXTS = {"type": "array", "items": _TEXT, "minItems": 4, "maxItems": 4}
 
 class Role(NamedTuple):
     name: str
-    system: str
-    fields: dict[str, Any]
-    check: Callable[[Reply], None] = lambda reply: None
+    system: str  # the system prompt
+    fields: dict[str, Any]  # the JSON schema of each field of the reply
+    check: Callable[[Reply], None]  # raises ValueError for a fault that a schema cannot see
 
     @property
     def schema(self) -> dict[str, Any]:
@@ -44,8 +44,21 @@ def _check_design(design: Reply) -> None:
 
 
 def _check_answer(answer: Reply) -> None:
-    if not 0 <= answer["confidence"] <= 1:  # NaN passes a schema's range
+    if not 0 <= answer["confidence"] <= 1:  # NaN would pass the schema's range.
         raise ValueError("`confidence` must be from 0 to 1")
+
+
+def _check_verdict(verdict: Reply) -> None:
+    """Accept any verdict, because its schema already lists every allowed value."""
+
+
+def _verdict_fields() -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name, top_score in TOP_SCORES.items():
+        fields[name] = {"type": "integer", "enum": list(range(top_score + 1))}
+    for name in FLAGS:
+        fields[name] = {"type": "boolean"}
+    return fields
 
 
 GENERATOR = Role(
@@ -85,17 +98,18 @@ JUDGE = Role(
 - identified_city_system：看出某個線索在講城市的運作方式，例如交通、動線或規矩。
 - identified_traveler_friction：看出某個線索在講旅人會遇到的麻煩。
 - collapse_warning：把整道謎題讀成題目裡的某一個小東西，而不是題目本身。單純猜錯不算。""",
-    {
-        **{name: {"type": "integer", "enum": [*range(n + 1)]} for name, n in TOP_SCORES.items()},
-        **{name: {"type": "boolean"} for name in FLAGS},
-    },
+    _verdict_fields(),
+    _check_verdict,
 )
 
 
-def for_generator(skill: dict[str, str], case: Case) -> str:
-    """The target comes last, so that a provider can cache all that stands before it."""
-    files = [f'<file name="{name}">\n{text.strip()}\n</file>' for name, text in skill.items()]
-    return "\n\n".join([*files, f"題型：{KINDS[case.kind]}\n題目：{case.target}"])
+def for_generator(skill_files: dict[str, str], case: Case) -> str:
+    """Put the target last, so that a provider can cache all that stands before it."""
+    parts = []
+    for name, text in skill_files.items():
+        parts.append(f'<file name="{name}">\n{text.strip()}\n</file>')
+    parts.append(f"題型：{KINDS[case.kind]}\n題目：{case.target}")
+    return "\n\n".join(parts)
 
 
 def for_solver(design: Reply) -> str:
@@ -103,5 +117,6 @@ def for_solver(design: Reply) -> str:
 
 
 def for_judge(case: Case, design: Reply, answer: Reply) -> str:
-    shown = [json.dumps(reply, ensure_ascii=False) for reply in (design, answer)]
-    return f"題目：{case.target}\n範圍：{case.scope}\n\n設計：{shown[0]}\n\n解答：{shown[1]}"
+    design_json = json.dumps(design, ensure_ascii=False)
+    answer_json = json.dumps(answer, ensure_ascii=False)
+    return f"題目：{case.target}\n範圍：{case.scope}\n\n設計：{design_json}\n\n解答：{answer_json}"

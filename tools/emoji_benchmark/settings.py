@@ -1,4 +1,4 @@
-"""What to measure and with whom: the parameters that the tool and the driver share."""
+"""The cases and back ends of a benchmark. Both emoji tools take these parameters."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from .backends import Backend
 from .cases import Case, choose
 
 AT_ONCE = 16
-AT_ONCE_WITH_CLIS = 4  # each call is a process of some hundred megabytes
+AT_ONCE_WITH_CLIS = 4  # Each call to a CLI is a process of some hundred megabytes.
 DEFAULT_SOLVERS = [
     "codex:full:codex-full::high",
     "copilot:full:copilot-full:gpt-5.4",
@@ -70,26 +70,26 @@ class Settings:
         cases: str | None = None,
         concurrency: int | None = None,
     ) -> "Settings":
+        """Parse a tool's arguments. Raises InputError for a bad one."""
         if not math.isfinite(timeout):
             raise InputError("--timeout must be a number of seconds")
-        generator, judge = backends.parse(generator_backend), backends.parse(judge_backend)
+        generator = backends.parse(generator_backend)
+        judge = backends.parse(judge_backend)
         solvers = backends.parse_solvers(solver_backend)
-        has_cli = any(one.provider in backends.CLIS for one in (generator, judge, *solvers))
-        at_once = int(concurrency or (AT_ONCE_WITH_CLIS if has_cli else AT_ONCE))
-        return cls(choose(cases), generator, judge, solvers, timeout, at_once)
+        if not concurrency:
+            concurrency = _default_concurrency([generator, judge, *solvers])
+        return cls(choose(cases), generator, judge, solvers, timeout, int(concurrency))
 
     @property
     def backends(self) -> tuple[Backend, ...]:
         return self.generator, self.judge, *self.solvers
 
     @property
-    def calls_a_case(self) -> int:
-        return 1 + 2 * len(self.solvers)
-
-    @property
     def calls(self) -> int:
-        """Of one sample, if every reply can be used."""
-        return len(self.cases) * self.calls_a_case
+        """The number of calls in one sample, if every reply can be used."""
+        # A case takes one design, and then an answer and a verdict for each solver.
+        calls_per_case = 1 + 2 * len(self.solvers)
+        return len(self.cases) * calls_per_case
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -102,10 +102,17 @@ class Settings:
         }
 
     def describe(self) -> list[str]:
-        return [
-            f"cases: {', '.join(case.id for case in self.cases)}",
-            f"generator: {self.generator.spec}",
-            *(f"solver: {solver.spec}" for solver in self.solvers),
-            f"judge: {self.judge.spec}",
-            f"up to {self.concurrency} calls at once, {self.timeout:g} s for each",
-        ]
+        """Return lines for a dry run, an approval question and the report."""
+        case_ids = ", ".join(case.id for case in self.cases)
+        lines = [f"cases: {case_ids}", f"generator: {self.generator.spec}"]
+        for solver in self.solvers:
+            lines.append(f"solver: {solver.spec}")
+        lines.append(f"judge: {self.judge.spec}")
+        lines.append(f"up to {self.concurrency} calls at once, {self.timeout:g} s for each")
+        return lines
+
+
+def _default_concurrency(players: list[Backend]) -> int:
+    if any(player.provider in backends.CLIS for player in players):
+        return AT_ONCE_WITH_CLIS
+    return AT_ONCE

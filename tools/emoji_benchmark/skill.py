@@ -10,20 +10,25 @@ from harness.util.inputs import parse_yaml, read_text
 NAME = "emoji-witty-zh-tw"
 FOLDER = f".agents/skills/{NAME}"
 FILES = ("SKILL.md", f"references/{NAME}/test-cases.md", f"references/{NAME}/target-metrics.md")
-FIELDS = {"name", "description", "license", "compatibility", "metadata", "allowed-tools"}
+FRONT_MATTER_KEYS = {"name", "description", "license", "compatibility", "metadata", "allowed-tools"}
+MAX_DESCRIPTION_CHARS = 1024
 
 
 def find(plan: Plan) -> Path:
-    """The workspace itself, else the skill in the workspace, else the project's."""
-    root = plan.workspace.root
-    places = [root] * (root.name == NAME) + [root / FOLDER, plan.project.path(FOLDER)]
-    if found := next((place for place in places if (place / FILES[0]).is_file()), None):
-        return found
-    raise InputError(f"there is no {places[-1] / FILES[0]}; `init` makes a project that has it")
+    """Return the skill's folder: the workspace itself, a copy inside it, or else the project's."""
+    workspace = plan.workspace.root
+    in_project = plan.project.path(FOLDER)
+    candidates = [workspace / FOLDER, in_project]
+    if workspace.name == NAME:
+        candidates.insert(0, workspace)
+    for folder in candidates:
+        if (folder / "SKILL.md").is_file():
+            return folder
+    raise InputError(f"there is no {in_project / 'SKILL.md'}; `init` makes a project that has it")
 
 
 def read(folder: Path) -> dict[str, str]:
-    """The text goes to a model, so a link must not bring in a file from elsewhere."""
+    """Return each file's text. It goes to a model, so a link must not lead out of the folder."""
     for name in FILES:
         if not (folder / name).resolve().is_relative_to(folder.resolve()):
             raise InputError(f"{folder / name}: is a link that leads out of the skill's folder")
@@ -31,11 +36,16 @@ def read(folder: Path) -> dict[str, str]:
 
 
 def check_front_matter(text: str) -> None:
-    """Without these two fields, agents would no longer load the skill."""
-    found = re.match(r"---\n(.*?\n)---\n", text, re.DOTALL)
-    facts = parse_yaml(found[1] if found else "", FILES[0])
-    description = facts.get("description")
-    if facts.get("name") != NAME or not (isinstance(description, str) and description.strip()):
-        raise InputError(f"{FILES[0]}: its front matter needs `name: {NAME}` and a `description`")
-    if len(description) > 1024 or facts.keys() - FIELDS:
-        raise InputError(f"{FILES[0]}: its front matter has an unknown key or is too long")
+    """Raise InputError if the front matter of SKILL.md would stop agents from loading the skill."""
+    match = re.match(r"---\n(.*?\n)---\n", text, re.DOTALL)
+    front_matter = {}
+    if match:
+        front_matter = parse_yaml(match[1], "SKILL.md")
+    description = front_matter.get("description")
+    if not isinstance(description, str):
+        description = ""
+    if front_matter.get("name") != NAME or not description.strip():
+        raise InputError(f"SKILL.md: its front matter needs `name: {NAME}` and a `description`")
+    unknown_keys = front_matter.keys() - FRONT_MATTER_KEYS
+    if unknown_keys or len(description) > MAX_DESCRIPTION_CHARS:
+        raise InputError("SKILL.md: its front matter has an unknown key or is too long")

@@ -55,8 +55,8 @@ class Night:
         return json.loads((self.folder / name).read_text())
 
     def decision(self, number=1):
-        facts = self.artifact(f"iteration-{number:03}/decision.json")
-        return f"{facts['decision']}, {facts['verdict']}: {facts['reason']}"
+        record = self.artifact(f"iteration-{number:03}/decision.json")
+        return f"{record['decision']}, {record['verdict']}: {record['reason']}"
 
     def limit_calls(self, count):
         limited = re.sub(r"max_llm_calls: \d+", f"max_llm_calls: {count}", self.project.read(TASK))

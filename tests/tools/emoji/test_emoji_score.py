@@ -108,8 +108,8 @@ def test_no_failure_ever_raises_the_floor():
 )
 def test_the_keep_rule(change, said):
     best = {"objective": 0.3, "invalid_cases": 1, "control_penalty": 1}
-    objection = score.objection(best | change, best)
-    assert said in objection if said else objection is None
+    reason = score.rejection_reason(best | change, best)
+    assert said in reason if said else reason is None
 
 
 def test_a_gap_whose_interval_reaches_below_its_target_says_so():
@@ -228,8 +228,11 @@ def test_the_skill_is_a_valid_agent_skill_that_names_no_held_out_target():
     folder = ROOT / skill.FOLDER
     files = skill.read(folder)
     _, front, body = files["SKILL.md"].split("---\n", 2)
-    facts = yaml.safe_load(front)
-    assert facts.keys() == {"name", "description", "license"} and facts["name"] == folder.name
-    assert 0 < len(facts["description"]) <= 1024 and body.count("\n") < 500
+    front_matter = yaml.safe_load(front)
+    assert (
+        front_matter.keys() == {"name", "description", "license"}
+        and front_matter["name"] == folder.name
+    )
+    assert 0 < len(front_matter["description"]) <= 1024 and body.count("\n") < 500
     assert set(re.findall(r"\]\((.+?)\)", body)) == set(skill.FILES[1:])
     assert not cases.held_out_name_in("".join(files.values()))
