@@ -1,4 +1,8 @@
-"""An experiment loop whose every keep is real. Read loop.py, then experiment.py."""
+"""An experiment loop: a model proposes changes, and code keeps only those that are real gains.
+
+Start with loop.py, and then read experiment.py, which calls the other steps in order. noise.py
+decides what counts as a gain, and settings.py is the interface for other drivers.
+"""
 
 from typing import Any
 
@@ -29,7 +33,8 @@ PARAMETERS = {
 DRIVER_ONLY = True
 RISK = "medium"
 
-# The imports wait, because a task that allows every tool loads this one without using it.
+# The imports are inside the functions to keep start-up fast, because a task that allows every
+# tool loads this one without using it.
 
 
 def check(plan: Plan, **flags: Any) -> list[str]:

@@ -1,35 +1,55 @@
 """Copy kept files back to the user's folder, except those that someone changed meanwhile."""
 
 import shutil
+import stat
 from pathlib import Path
 
 from harness.context import Context
 from harness.errors import ToolError
+from harness.system.workspace import Workspace
 
 from .repository import Repository
 
 
 def copy_back(context: Context, source: Path, repository: Repository, commits: list[str]) -> None:
-    """`commits` runs from the starting point to the last keep. Doing it twice does no harm."""
-    now = repository.source_tree(commits[-1])
-    differing = [set(repository.changed(commit, now)) for commit in commits]
-    ours = {name for commit in commits for name in repository.changed(commits[0], commit)}
-    edited = set.intersection(*differing)  # like no version that this run has known
-    kept, place = repository.check_out(commits[-1]), context.run.workspace_at(source)
-    for name in sorted(ours & differing[-1]):
+    """Bring `source` up to the last keep. Doing this twice does no harm.
+
+    `commits` runs from the starting point to the last keep.
+    """
+    first, last = commits[0], commits[-1]
+    on_disk = repository.source_tree(last)
+    out_of_date = set(repository.changed(last, on_disk))
+
+    # A file that is like no version that this run has known was edited by someone else.
+    edited_by_others = set(out_of_date)
+    changed_by_keeps: set[str] = set()
+    for commit in commits:
+        edited_by_others.intersection_update(repository.changed(commit, on_disk))
+        changed_by_keeps.update(repository.changed(first, commit))
+
+    checkout = repository.check_out(last)
+    workspace = context.workspace_at(source)
+    for name in sorted(changed_by_keeps & out_of_date):
+        file = source / name
         try:
-            if name in edited or place.resolve(source / name, write=True) != source / name:
+            # A path that resolves to somewhere else has become a link.
+            if name in edited_by_others or workspace.resolve(file, write=True) != file:
                 raise ToolError("it was changed meanwhile")
-            _replace(context, source / name, name, kept / name)
+            _copy_file(context, workspace, name, checkout / name)
         except (ToolError, OSError) as problem:
-            context.run.warn(f"{name} was not copied back: {problem}; see {repository.branch}")
+            context.warn(f"{name} was not copied back: {problem}; see {repository.branch}")
 
 
-def _replace(context: Context, file: Path, name: str, kept: Path) -> None:
-    """By way of `changes`, so that the report shows it and `undo` takes it back."""
-    if kept.is_file():
-        context.run.changes.write(file, name, kept.read_bytes())
-        if (kept.stat().st_mode ^ file.stat().st_mode) & 0o100:
-            shutil.copymode(kept, file)
+def _copy_file(context: Context, workspace: Workspace, name: str, kept: Path) -> None:
+    """Write through the context, so that the report shows the change and `undo` takes it back."""
+    if not kept.is_file():  # The experiment deleted it.
+        context.write_in(workspace, name, None)
         return
-    context.run.changes.write(file, name, None)
+    context.write_in(workspace, name, kept.read_bytes())
+    file = workspace.root / name
+    if _is_executable(kept) != _is_executable(file):
+        shutil.copymode(kept, file)
+
+
+def _is_executable(file: Path) -> bool:
+    return bool(file.stat().st_mode & stat.S_IXUSR)

@@ -1,4 +1,4 @@
-"""The night's story in one picture. Needs the `plot` extra."""
+"""Draw the discards, the keeps and the running best in one chart. This needs the `plot` extra."""
 
 import io
 import warnings
@@ -15,59 +15,88 @@ from . import noise
 from .records import Record, last_keep
 from .settings import Settings
 
-GREEN, GREY, RED = "#1a7f37", "#8c959f", "#cf222e"
-LOG_SCALE_RATIO = 20
+GREEN = "#1a7f37"
+GREY = "#8c959f"
+RED = "#cf222e"
+LOG_SCALE_RATIO = 20  # Values that span more than this factor get a logarithmic axis.
+
+Point = tuple[int, float]
 
 
 def draw(file: Path, settings: Settings, records: list[Record]) -> None:
     figure = Figure(figsize=(9, 4.8), layout="constrained")
     axes = figure.subplots()
-    _running_best(axes, records)
-    _experiments(axes, records)
+    _draw_running_best(axes, records)
+    _draw_experiments(axes, records)
     values = [record.value for record in records if record.value is not None]
     if min(values) > 0 and max(values) / min(values) > LOG_SCALE_RATIO:
         axes.set_yscale("log")
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    direction = "higher" if settings.rule.higher_is_better else "lower"
-    label = f"{one_line(settings.metric_name, 40)} ({direction} is better)"
+    label = f"{one_line(settings.metric_name, 40)} ({settings.rule.direction} is better)"
     axes.set_ylabel(label, parse_math=False)
     axes.set_xlabel("experiment")
-    axes.set_title(f"{sum(r.kept for r in records[1:])} of {len(records) - 1} experiments kept")
+    keeps = [record for record in records[1:] if record.kept]
+    axes.set_title(f"{len(keeps)} of {len(records) - 1} experiments kept")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.margins(y=0.12)
     axes.grid(alpha=0.2)
     figure.legend(loc="outside lower center", ncols=6, frameon=False, fontsize=9)
     picture = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):  # the font may lack a glyph of the name
+    with warnings.catch_warnings(action="ignore"):  # The font may lack a letter of the name.
         figure.savefig(picture, format="png", dpi=110)
     write_atomically(file, picture.getvalue())
 
 
-def _running_best(axes: Axes, records: list[Record]) -> None:
-    steps = [*range(len(records)), len(records) - 0.5]
-    best = [last_keep(records[: record.number + 1]).value or 0 for record in records]
-    spread = [2 * noise.sigma(record.groups) for record in records]
-    best, spread = best + best[-1:], spread + spread[-1:]
+def _draw_running_best(axes: Axes, records: list[Record]) -> None:
+    steps: list[float] = []
+    best = []
+    spreads = []
+    for record in records:
+        incumbent = last_keep(records[: record.number + 1])
+        steps.append(record.number)
+        best.append(incumbent.value or 0)
+        spreads.append(2 * noise.sigma(record.groups))
+    # Carry the line half a step further, or the last value would have no width.
+    steps.append(steps[-1] + 0.5)
+    best.append(best[-1])
+    spreads.append(spreads[-1])
+
     axes.step(steps, best, where="post", color=GREEN, label="running best")
-    if any(spread):
-        low, high = ([b + side * s for b, s in zip(best, spread, strict=True)] for side in (-1, 1))
-        band = {"color": GREEN, "alpha": 0.15, "linewidth": 0, "label": "noise (±2σ of a run)"}
-        axes.fill_between(steps, low, high, step="post", **band)  # type: ignore[arg-type]
+    if any(spreads):
+        low = [value - spread for value, spread in zip(best, spreads, strict=True)]
+        high = [value + spread for value, spread in zip(best, spreads, strict=True)]
+        label = "noise (±2σ of a run)"
+        axes.fill_between(
+            steps, low, high, step="post", color=GREEN, alpha=0.15, linewidth=0, label=label
+        )
 
 
-def _experiments(axes: Axes, records: list[Record]) -> None:
-    measured = [(r.number, r.value, r.kept) for r in records[1:] if r.value is not None]
-    series = [
-        ("baseline", "black", 14, [(0, value) for value in records[0].groups[0]]),
-        ("discarded", GREY, 22, [(x, y) for x, y, kept in measured if not kept]),
-        ("kept", GREEN, 50, [(x, y) for x, y, kept in measured if kept]),
-    ]
-    for label, colour, size, points in series:
-        if points:
-            xs, ys = zip(*points, strict=True)
-            axes.scatter(xs, ys, s=size, color=colour, label=label, zorder=3)
-    for x, y in series[-1][-1]:
+def _draw_experiments(axes: Axes, records: list[Record]) -> None:
+    baseline = [(0, value) for value in records[0].groups[0]]
+    kept = []
+    discarded = []
+    failed = []
+    for record in records[1:]:
+        if record.value is None:
+            failed.append(record.number)
+        elif record.kept:
+            kept.append((record.number, record.value))
+        else:
+            discarded.append((record.number, record.value))
+
+    _draw_points(axes, baseline, "baseline", "black", size=14)
+    _draw_points(axes, discarded, "discarded", GREY, size=22)
+    _draw_points(axes, kept, "kept", GREEN, size=50)
+    for x, y in kept:
         axes.annotate(f"{y:.4g}", (x, y), (5, 6), textcoords="offset points", color=GREEN, size=8)
-    if failed := [record.number for record in records if record.value is None]:
-        top = axes.get_xaxis_transform()  # they have no value, so they sit on the upper edge
-        axes.plot(failed, [0.97] * len(failed), "x", color=RED, transform=top, label="no value")
+    if failed:
+        # These have no value, so they sit on the upper edge.
+        heights = [0.97] * len(failed)
+        transform = axes.get_xaxis_transform()
+        axes.plot(failed, heights, "x", color=RED, transform=transform, label="no value")
+
+
+def _draw_points(axes: Axes, points: list[Point], label: str, colour: str, size: int) -> None:
+    if points:
+        xs, ys = zip(*points, strict=True)
+        axes.scatter(xs, ys, s=size, color=colour, label=label, zorder=3)

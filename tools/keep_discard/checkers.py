@@ -1,28 +1,24 @@
-"""Independent checkers: fresh conversations, each in a copy of its own, side by side."""
+"""Ask independent checkers about a candidate, each in a fresh conversation and its own copy."""
 
-import random
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
-from itertools import pairwise
+from functools import partial
 from typing import Any
 
-from harness import changes
 from harness.context import Context
-from harness.errors import ModelFailure, ToolError
+from harness.errors import ModelFailure
 from harness.models.structured import ask_for
 from harness.services import Conversation
 from harness.system.workspace import Workspace, matches
 from harness.util.deadline import run_in_parallel
-from harness.util.text import decode_text, one_line
 
-from . import prompts
-from .proposer import workspace_for
+from . import evidence, prompts
+from .copies import workspace_for
 from .records import Discard
 from .repository import Repository
 from .settings import Review, Settings
 
-Check = dict[str, Any]  # role, id, verdict, findings
+Check = dict[str, Any]  # One checker's answer has a role, an id, a verdict and findings.
 FINDING = {
     "type": "object",
     "properties": {
@@ -45,12 +41,20 @@ VERDICTS = {"PASS": "PASS", "ISSUES": "ISSUES", "REJECT": "REJECT", "FAIL": "REJ
 
 
 def reviewers_for(review: Review, changed: Collection[str]) -> list[str]:
-    """The strictest rule that matches wins."""
-    rules = [[rule for rule in review.per_file if matches(n, [rule.pattern])] for n in changed]
-    if all(found and all(rule.reduced for rule in found) for found in rules):
+    """Choose the reviewers for these changed files. The strictest rule that matches wins."""
+    reviewers = list(review.reviewers)
+    all_reduced = True
+    for name in changed:
+        rules = [rule for rule in review.per_file if matches(name, [rule.pattern])]
+        if not rules:
+            all_reduced = False
+        for rule in rules:
+            reviewers += rule.extra_reviewers
+            if not rule.reduced:
+                all_reduced = False
+    if all_reduced:
         return list(review.reviewers[:1])
-    extra = [role for found in rules for rule in found for role in rule.extra_reviewers]
-    return list(dict.fromkeys([*review.reviewers, *extra]))
+    return list(dict.fromkeys(reviewers))
 
 
 class Panel:
@@ -60,117 +64,133 @@ class Panel:
         self, context: Context, settings: Settings, repository: Repository, base: str, tree: str
     ) -> None:
         assert settings.review
-        self._context, self._settings, self._review = context, settings, settings.review
-        self._repository, self._tree = repository, tree
+        self._context = context
+        self._settings = settings
+        self._review = settings.review
+        self._repository = repository
+        self._tree = tree
         self._changed = list(repository.changed(base, tree))
         self.reviewers = reviewers_for(self._review, self._changed)
         self.before_commit = list(dict.fromkeys([*self._review.pre_commit, *self.reviewers]))
 
-    def ask(self, roles: Collection[str], text: str) -> list[Check]:
-        talks = [(role, self._open(role, position)) for position, role in enumerate(roles)]
-        return run_in_parallel(lambda pair: self._verdict(*pair, text), talks)
+    def ask(self, roles: Collection[str], prompt: str) -> list[Check]:
+        """Ask one checker for each role, all at the same time."""
+        conversations = {}
+        for position, role in enumerate(roles):
+            conversations[role] = self._open_conversation(role, position)
+
+        def ask_role(role: str) -> Check:
+            return self._ask_checker(role, conversations[role], prompt)
+
+        return run_in_parallel(ask_role, list(roles))
 
     def commit_records(self, checks: list[Check]) -> str:
-        """Made from the calls themselves. Only a commit that all of them passed gets here."""
-        passed = {check["role"]: check["id"] for check in checks if check["verdict"] == "PASS"}
-        mode = "execution" if self._settings.units else "loop"
-        lines = ["REVIEW GATE VERIFICATION", f"Strictness: {self._review.strictness}"]
-        lines += [f"Tree: {self._tree}", f"Required reviewers: {', '.join(self.reviewers)}"]
-        lines += [f"{role}: PASS ({passed[role]})" for role in self.reviewers]
-        lines += ["All dispatched: YES", "All returned: YES", "Any REJECT: NO", "Decision: COMMIT"]
-        lines += ["", "AGENT COUNT GATE", f"Mode: {mode}", f"Strictness: {self._review.strictness}"]
-        lines += [f"{role}: DISPATCHED + RETURNED ({passed[role]})" for role in self.before_commit]
-        lines += [f"Required: {len(self.before_commit)}", f"Dispatched: {len(checks)}"]
-        return "\n".join([*lines, "Decision: PASS"])
+        """Write the two records that eARA wants in a commit message.
 
-    def _open(self, role: str, position: int) -> Conversation:
-        context, review = self._context, self._review
-        copy = (self._repository, f"checker-{position}", self._tree)
-        place = workspace_for(context, self._settings, *copy, review.model)
-        tools = [name for name in context.run.tools if context.run.is_read_only(name)]
-        return context.conversation(
+        The fixed answers are true, because only a candidate that every checker passed gets here.
+        """
+        passed = {check["role"]: check["id"] for check in checks if check["verdict"] == "PASS"}
+        lines = [
+            "REVIEW GATE VERIFICATION",
+            f"Strictness: {self._review.strictness}",
+            f"Tree: {self._tree}",
+            f"Required reviewers: {', '.join(self.reviewers)}",
+        ]
+        for role in self.reviewers:
+            lines.append(f"{role}: PASS ({passed[role]})")
+        lines += [
+            "All dispatched: YES",
+            "All returned: YES",
+            "Any REJECT: NO",
+            "Decision: COMMIT",
+            "",
+            "AGENT COUNT GATE",
+            f"Mode: {self._settings.mode}",
+            f"Strictness: {self._review.strictness}",
+        ]
+        for role in self.before_commit:
+            lines.append(f"{role}: DISPATCHED + RETURNED ({passed[role]})")
+        lines += [
+            f"Required: {len(self.before_commit)}",
+            f"Dispatched: {len(checks)}",
+            "Decision: PASS",
+        ]
+        return "\n".join(lines)
+
+    def _open_conversation(self, role: str, position: int) -> Conversation:
+        review = self._review
+        name = f"checker-{position}"
+        workspace = workspace_for(
+            self._context, self._settings, self._repository, name, self._tree, review.model
+        )
+        tools = self._context.read_only_tools()
+        if role == "smoke_test":
+            tools.append("run_shell")
+        instructions = review.instructions.get(role, "")
+        return self._context.conversation(
             role,
-            system=prompts.checker_system(
-                role, review.instructions.get(role, ""), review.full_protocol
-            ),
+            system=prompts.checker_system(role, instructions, review.full_protocol),
             model=review.model,
-            tools=tools + ["run_shell"] * (role == "smoke_test"),
-            workspace=replace(place, editable=()),
+            tools=tools,
+            workspace=replace(workspace, editable=()),
         )
 
-    def _verdict(self, role: str, talk: Conversation, text: str) -> Check:
+    def _ask_checker(self, role: str, conversation: Conversation, prompt: str) -> Check:
+        """Get one verdict. It is MISSING if the checker gives no usable reply."""
+        question_count = self._review.calibration_questions
+        verify = partial(self._verify_reply, conversation.workspace)
         try:
-            if role in self.reviewers:
-                self._calibrate(talk)
-            reply = ask_for(talk, text, REPLY, check=lambda reply: self._verify(talk, reply))
-            verdict, findings = VERDICTS[reply["verdict"].upper()], reply.get("findings", [])
+            if role in self.reviewers and question_count:
+                evidence.calibrate(conversation, self._changed, question_count, seed=self._tree)
+            reply = ask_for(conversation, prompt, REPLY, check=verify)
+            verdict = VERDICTS[reply["verdict"].upper()]
+            findings = reply.get("findings", [])
         except (ValueError, ModelFailure) as failure:
-            verdict, findings = "MISSING", [{"problem": str(failure)}]
-        return {"role": role, "id": talk.name, "verdict": verdict, "findings": findings}
+            verdict = "MISSING"
+            findings = [{"problem": str(failure)}]
+        return {"role": role, "id": conversation.name, "verdict": verdict, "findings": findings}
 
-    def _verify(self, talk: Conversation, reply: dict[str, Any]) -> None:
-        review, verdict = self._review, reply["verdict"].upper()
+    def _verify_reply(self, workspace: Workspace, reply: dict[str, Any]) -> None:
+        """Raise ValueError for an unusable reply. The checker is told why, and asked again."""
+        verdict = reply["verdict"].upper()
         if verdict not in VERDICTS:
             raise ValueError("the verdict must be PASS, ISSUES or REJECT")
         if verdict == "ISSUES" and not reply.get("findings"):
             raise ValueError("ISSUES needs at least one finding")
         for finding in reply.get("findings", []):
-            name, line = finding.get("file", ""), int(finding.get("line") or 0)
-            lines, quote = _lines(talk.workspace, name), finding.get("quote", "").strip()
-            if review.verify_lines and not 1 <= line <= len(lines):
-                raise ValueError(f"'{name}' has no line {line}")
-            if review.verify_lines:
-                lines = lines[line - 1 : line + quote.count("\n")]
-            found = quote and " ".join(quote.split()) in " ".join(" ".join(lines).split())
-            if review.verify_quotes and not found:
-                where = f" at line {line}" * review.verify_lines
-                raise ValueError(f"the quote '{one_line(quote, 80)}' is not in '{name}'{where}")
-
-    def _calibrate(self, talk: Conversation) -> None:
-        """Shows that a reviewer reads the files, not that it judges well. One miss voids it."""
-        known = []
-        for name in self._changed if self._review.calibration_questions else ():
-            lines = [line for line in _lines(talk.workspace, name) if line]
-            counts = Counter(lines)
-            known += [(name, a, b) for a, b in pairwise(lines) if counts[a] == 1 and len(b) < 200]
-        count = min(len(known), self._review.calibration_questions)
-        if not (asked := random.Random(self._tree).sample(known, count)):
-            return
-        text = "Calibration. Read the files, and copy the next non-blank line after each of these:"
-        text += "".join(f"\n- in {name}, after: {line[:200]}" for name, line, _ in asked)
-        answers = ask_for(talk, text, {"answers": ["str"]})["answers"]
-        if [answer.strip() for answer in answers] != [answer for *_, answer in asked]:
-            raise ValueError("it failed calibration: it misquoted the files")
+            evidence.verify_finding(self._review, workspace, finding)
 
 
 def open_issues(checks: list[Check]) -> list[str]:
-    """What goes back for a fix. Raises Discard if no fix can help."""
-
-    def findings_of(verdict: str) -> list[str]:
-        return [
-            f"{check['role']}: {_in_words(finding)}"
-            for check in checks
-            if check["verdict"] == verdict
-            for finding in check["findings"] or [{"problem": "no reason given"}]
-        ]
-
-    if rejected := findings_of("REJECT"):
-        raise Discard("rejected", "; ".join(rejected))
-    if missing := findings_of("MISSING"):
-        raise Discard("no_verdict", "; ".join(missing), "checkers")
-    return findings_of("ISSUES")
+    """Return the findings that go back for a fix. Raises Discard if no fix can help."""
+    rejections = _findings_with("REJECT", checks)
+    if rejections:
+        raise Discard("rejected", "; ".join(rejections))
+    failures = _findings_with("MISSING", checks)
+    if failures:
+        raise Discard("no_verdict", "; ".join(failures), "checkers")
+    return _findings_with("ISSUES", checks)
 
 
-def _in_words(finding: dict[str, Any]) -> str:
-    place = ":".join(str(finding[key]) for key in ("file", "line") if finding.get(key))
-    quote = finding.get("quote") and f"`{finding['quote']}`"
-    return " ".join(filter(None, (place, quote, finding["problem"])))
+def _findings_with(verdict: str, checks: list[Check]) -> list[str]:
+    lines = []
+    for check in checks:
+        if check["verdict"] != verdict:
+            continue
+        findings = check["findings"] or [{"problem": "no reason given"}]
+        for finding in findings:
+            lines.append(f"{check['role']}: {_describe_finding(finding)}")
+    return lines
 
 
-def _lines(place: Workspace, name: str) -> list[str]:
-    """None for a file that is missing, binary or off limits."""
-    try:
-        text = decode_text(changes.contents(place.resolve(name)) or b"")
-    except (ToolError, OSError):
-        return []
-    return [line.strip() for line in text.removeprefix("\ufeff").split("\n")] if text else []
+def _describe_finding(finding: dict[str, Any]) -> str:
+    """Put a finding on one line, such as "a.py:3 `x[0]` x may be empty"."""
+    parts = []
+    location = [str(finding[key]) for key in ("file", "line") if finding.get(key)]
+    if location:
+        parts.append(":".join(location))
+    if finding.get("quote"):
+        parts.append(f"`{finding['quote']}`")
+    if finding["problem"]:
+        parts.append(finding["problem"])
+    return " ".join(parts)

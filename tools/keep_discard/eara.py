@@ -1,6 +1,5 @@
 """Read eara.yaml, merge it over its profile, and say which of its keys have no effect here."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +10,10 @@ from harness.errors import InputError
 from harness.util.inputs import parse_yaml, read_text
 
 from . import prompts
-from .eara_keys import Template, Version2
+from .eara_keys import Eara, TrainingDialect, Version2
 
 FILE_NAME = "eara.yaml"
-# What the loop does whatever the file says. Any other value gets a warning.
+# The loop behaves like this whatever the file says, so any other value gets a warning.
 FIXED = {
     "metric.baseline": None,
     "gates.spec_compliance.enabled": True,
@@ -33,58 +32,83 @@ FIXED = {
 }
 
 
-def load(workspace: Path) -> tuple[Version2 | Template, list[str]]:
-    """The merged settings, and the keys that are not enforced."""
+def load(workspace: Path) -> tuple[Version2 | TrainingDialect, list[str]]:
+    """Return the merged settings, and the keys that are not enforced."""
     file = workspace / FILE_NAME
     if not file.exists():
         raise InputError(f"{file} does not exist; it names the metric, gates and editable files")
     text = read_text(file)
     data = parse_yaml(text, file)
-    # Real files mix the dialects whatever version they claim, so the metric's type decides.
-    shape = Template if isinstance(data.get("metric"), str) else Version2
-    own = parse(shape, text, file)  # alone first, so that an error has its line
-    strictness = data.get("strictness")
-    overrides = strictness.get("overrides") if isinstance(strictness, dict) else None
-    merged = merge(merge(prompts.data("profiles")[own.strictness.profile], overrides), data)
+    # Let the metric's type decide the dialect, because real files mix the two whatever version
+    # they claim.
+    dialect = TrainingDialect if isinstance(data.get("metric"), str) else Version2
+    # Validate the file alone first, so that an error can name its line.
+    unmerged = parse(dialect, text, file)
+
+    profile = prompts.data("profiles")[unmerged.strictness.profile]
+    overrides = _value_at(data, "strictness.overrides")
+    merged = merge(merge(profile, overrides), data)
     try:
-        whole = shape.model_validate(merged)
+        settings = dialect.model_validate(merged)
     except ValidationError as invalid:
         error = invalid.errors()[0]
-        place = ".".join(map(str, error["loc"]))
-        raise InputError(f"{file}: with its overrides, {place}: {error['msg']}") from None
-    differing = [key for key, value in FIXED.items() if _at(merged, key) not in (None, value)]
-    review = whole.review
-    differing += ["review.default_policy"] * (review.default_policy == "none")
-    differing += [
-        f"review.reviewers.{role}.enabled"
-        for role in review.agent_count_gate.reviewer_agents
-        if _at(merged, f"review.reviewers.{role}.enabled") is False
-    ]
-    return whole, list(dict.fromkeys([*_further_keys(whole), *differing]))
+        key = ".".join(str(part) for part in error["loc"])
+        raise InputError(f"{file}: with its overrides, {key}: {error['msg']}") from None
+    not_enforced = _unknown_keys(settings) + _overruled_keys(settings, merged)
+    return settings, list(dict.fromkeys(not_enforced))
 
 
 def merge(under: Any, over: Any) -> Any:
     """Maps merge, lists append without repeats, and anything else that is given replaces."""
     if isinstance(under, dict) and isinstance(over, dict):
-        return {key: merge(under.get(key), over.get(key)) for key in under | over}
+        merged = {}
+        for key in under | over:
+            merged[key] = merge(under.get(key), over.get(key))
+        return merged
     if isinstance(under, list) and isinstance(over, list):
         return under + [item for item in over if item not in under]
     return under if over is None else over
 
 
-def _further_keys(section: BaseModel, prefix: str = "") -> Iterator[str]:
-    for key, value in (section.model_extra or {}).items():
-        is_off = value in ("", {}, []) or (
-            isinstance(value, dict) and value.get("enabled") is False
-        )
-        if not is_off and prefix + key != "review.commit_gate":
-            yield prefix + key
+def _unknown_keys(section: BaseModel, prefix: str = "") -> list[str]:
+    """List the keys that ask for something which this loop knows nothing about."""
+    keys = []
+    extras = section.model_extra or {}
+    for key, value in extras.items():
+        # The commit gate is always on, and FIXED deals with its keys.
+        if not _is_switched_off(value) and prefix + key != "review.commit_gate":
+            keys.append(prefix + key)
     for key in type(section).model_fields:
-        if isinstance(value := getattr(section, key), BaseModel) and key != "strictness":
-            yield from _further_keys(value, f"{prefix}{key}.")
+        value = getattr(section, key)
+        if isinstance(value, BaseModel) and key != "strictness":
+            keys += _unknown_keys(value, f"{prefix}{key}.")
+    return keys
 
 
-def _at(data: Any, dotted: str) -> Any:
-    for key in dotted.split("."):
-        data = data.get(key) if isinstance(data, dict) else None
+def _is_switched_off(value: Any) -> bool:
+    if value in ("", {}, []):
+        return True
+    return isinstance(value, dict) and value.get("enabled") is False
+
+
+def _overruled_keys(settings: Eara, merged: dict[str, Any]) -> list[str]:
+    """List the keys that try to change what the loop always does."""
+    keys = []
+    for key, fixed_value in FIXED.items():
+        if _value_at(merged, key) not in (None, fixed_value):
+            keys.append(key)
+    if settings.review.default_policy == "none":
+        keys.append("review.default_policy")
+    for role in settings.review.agent_count_gate.reviewer_agents:
+        key = f"review.reviewers.{role}.enabled"
+        if _value_at(merged, key) is False:
+            keys.append(key)
+    return keys
+
+
+def _value_at(data: Any, dotted_key: str) -> Any:
+    for key in dotted_key.split("."):
+        if not isinstance(data, dict):
+            return None
+        data = data.get(key)
     return data

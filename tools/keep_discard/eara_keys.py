@@ -13,13 +13,24 @@ STANDARD_GATES = ("build", "lint", "test", "no_regression")  # in the order in w
 Number = Annotated[float, Field(allow_inf_nan=False)]
 Positive = Annotated[Amount, Field(gt=0)]
 FIRST_VERSION = {"minimal": "normal", "standard": "normal", "strict": "ultra", "paranoid": "ultra"}
-Profile = Annotated[
-    str, one_of("normal", "ultra"), BeforeValidator(lambda name: FIRST_VERSION.get(str(name), name))
-]
 
 
-class Open(BaseModel):
-    """The format allows further keys here. They get a warning, but a near miss is an error."""
+def _current_profile_name(name: Any) -> Any:
+    return FIRST_VERSION.get(str(name), name)
+
+
+def _as_strictness_section(value: Any) -> Any:
+    """Read `strictness: ultra` as short for `strictness: {profile: ultra}`."""
+    if isinstance(value, dict):
+        return value
+    return {"profile": value}
+
+
+Profile = Annotated[str, one_of("normal", "ultra"), BeforeValidator(_current_profile_name)]
+
+
+class OpenSection(BaseModel):
+    """A section that may have unknown keys. They get a warning, but a near miss is an error."""
 
     model_config = ConfigDict(extra="allow", defer_build=True, coerce_numbers_to_str=True)
 
@@ -29,14 +40,14 @@ class Open(BaseModel):
         if not isinstance(data, dict):
             return data
         for key in data.keys() - cls.model_fields.keys():
-            if meant := nearest(str(key), cls.model_fields, TYPO_LIKENESS):
-                facts = {"key": key, "meant": meant}
-                text = "unknown key '{key}'; did you mean '{meant}'?"
-                raise PydanticCustomError("unknown_key", text, facts)
+            meant = nearest(str(key), cls.model_fields, TYPO_LIKENESS)
+            if meant:
+                message = "unknown key '{key}'; did you mean '{meant}'?"
+                raise PydanticCustomError("unknown_key", message, {"key": key, "meant": meant})
         return {str(key): value for key, value in data.items() if value is not None}
 
 
-class Sampling(Open):
+class Sampling(OpenSection):
     repeats: Size = 5  # samples of the baseline
     min_gain: Amount = 0
     holdout_command: Word | None = None
@@ -73,7 +84,7 @@ class ReviewGate(Switch):
     prompt_template: str = ""
 
 
-class Gates(Open):
+class Gates(OpenSection):
     build: CommandGate = CommandGate()
     lint: CommandGate = CommandGate()
     test: CommandGate = CommandGate()
@@ -86,18 +97,24 @@ class Gates(Open):
     @model_validator(mode="before")
     @classmethod
     def _self_named_gates(cls, data: Any) -> Any:
-        """One with a `command` is a custom gate. Bare text may be English, so it is never run."""
-        if not isinstance(data, dict) or not isinstance(data.get("custom_gates") or [], list):
+        """Turn each unknown key that has a `command` into a custom gate.
+
+        Bare text is never run, because it may be English. It ends up in a warning instead.
+        """
+        if not isinstance(data, dict):
             return data
-        sorted_out: dict[str, Any] = {"custom_gates": list(data.get("custom_gates") or [])}
+        custom_gates = data.get("custom_gates") or []
+        if not isinstance(custom_gates, list):
+            return data  # Validation will report it.
+        gates: dict[str, Any] = {"custom_gates": list(custom_gates)}
         for key, gate in data.items():
             if key not in cls.model_fields and isinstance(gate, dict) and "command" in gate:
-                sorted_out["custom_gates"].append({"name": key, **gate})
+                gates["custom_gates"].append({"name": key, **gate})
             elif isinstance(gate, str):
-                sorted_out[f"{key} (text without `command:`)"] = gate
+                gates[f"{key} (text without `command:`)"] = gate
             else:
-                sorted_out.setdefault(key, gate)
-        return sorted_out
+                gates.setdefault(key, gate)
+        return gates
 
 
 class Reviewer(Section):
@@ -110,7 +127,7 @@ class Calibration(Section):
     sample_size: Size = 3
 
 
-class Reviewers(Open):
+class Reviewers(OpenSection):
     spec_compliance: Reviewer = Reviewer()
     code_quality: Reviewer = Reviewer()
     native_code: Reviewer = Reviewer()
@@ -143,7 +160,7 @@ class Rosters(Section):
     post_commit_agents: list[Word] = []
 
 
-class Review(Open):
+class Review(OpenSection):
     default_policy: Annotated[str, one_of("none", "spec_only", "spec_and_quality", "full")] = "none"
     reviewers: Reviewers = Reviewers()
     per_file_overrides: list[FileOverride] = []
@@ -166,13 +183,13 @@ class Behavior(Section):
     never_stop: bool = False
 
 
-class Loop(Open):
+class Loop(OpenSection):
     termination: Termination = Termination()
     behavior: Behavior = Behavior()
     context_reset: dict[str, Any] = {}  # always met: every experiment has a fresh conversation
 
 
-class Logging(Open):
+class Logging(OpenSection):
     results_file: Word | None = None
     auto_log: bool = True
     log_dispatches: bool = False
@@ -187,23 +204,23 @@ class Project(Section):
     architectural_role: str = ""
 
 
-class Boundaries(Open):
+class Boundaries(OpenSection):
     projects: list[Project] = []
     scope_gate: bool = True
     cross_project_verification: bool = True
 
 
-class Framing(Open):
+class Framing(OpenSection):
     project_identity: str = ""
     project_is_not: list[Annotated[str, Field(pattern=r"\S")]] = []
     verify_framing_on_commit: bool = False
 
 
-class Bootstrap(Open):
+class Bootstrap(OpenSection):
     inject_into_subagents: bool = False
 
 
-class Rules(Open):
+class Rules(OpenSection):
     """What a profile sets, and so what its overrides may set."""
 
     gates: Gates = Gates()
@@ -221,12 +238,14 @@ class Strictness(Section):
 
 
 class Eara(Rules):
+    """The keys that both dialects share."""
+
     eara_version: Annotated[str, one_of("2.0", "2", "1.0", "1")] = "2.0"
     project: str = ""
     description: str = ""
-    strictness: Annotated[
-        Strictness, BeforeValidator(lambda s: s if isinstance(s, dict) else {"profile": s})
-    ] = Strictness(profile="normal")
+    strictness: Annotated[Strictness, BeforeValidator(_as_strictness_section)] = Strictness(
+        profile="normal"
+    )
     mode: Annotated[str, one_of("loop", "execution")] | None = None
     source_files: list[Word] = []
     train_script: Word | None = None
@@ -236,6 +255,8 @@ class Eara(Rules):
 
 
 class Version2(Eara):
+    """The current dialect. Its `metric` is a section."""
+
     metric: Metric | None = None
 
 
@@ -245,7 +266,7 @@ class Local(Section):
     results_file: str = ""  # JSON that holds the metric
 
 
-class Template(Eara, Sampling):
+class TrainingDialect(Eara, Sampling):
     """The older dialect, for training runs. Its `metric` is a name."""
 
     metric: Word

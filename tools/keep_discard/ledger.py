@@ -1,4 +1,4 @@
-"""results.tsv: only ever appended to, in whichever of three headers it has."""
+"""Read results.tsv and append to it, under whichever of three headers it already has."""
 
 import re
 from datetime import UTC, datetime
@@ -24,101 +24,169 @@ AGENT_TYPES = {
     "native_code": "native_reviewer",
     "security": "security_reviewer",
 }
+PROSE_COLUMNS = ("description", "review_findings")
 Row = dict[str, str]
 
 
 def read(file: Path) -> tuple[list[str], list[Row]]:
-    """The columns and the rows; no columns if the file is yet to be started."""
-    text = read_text(file, MAX_BYTES) if file.exists() else ""
+    """Return the columns and the rows. A file that is missing or empty has neither."""
+    if not file.exists():
+        return [], []
+    text = read_text(file, MAX_BYTES)
     lines = [line.split("\t") for line in text.split("\n") if line.strip()]
-    columns = [name.strip(' "').lower() for name in lines[0]] if lines else []
-    if columns and not _dialect(columns):
+    if not lines:
+        return [], []
+    columns = [name.strip(' "').lower() for name in lines[0]]
+    if not _dialect(columns):
         known = "; or ".join(HEADERS.values())
         raise InputError(f"{file}:1: unknown header; move the file, or use, with tabs: {known}")
-    return columns, [dict(zip(columns, cells, strict=False)) for cells in lines[1:]]
+    rows = [dict(zip(columns, cells, strict=False)) for cells in lines[1:]]
+    return columns, rows
 
 
 def entry(file: Path, settings: Settings, record: Record) -> tuple[str, int]:
-    """The text that this record adds, and the size of the file before it."""
-    columns, earlier = read(file)
-    lines = [] if columns else [HEADERS[settings.results_dialect].split()]
-    columns = columns or lines[0]
-    ids = (re.fullmatch(r"E(\d{1,9})", row.get("experiment_id", "")) for row in earlier)
-    next_id = max((int(found[1]) + 1 for found in ids if found), default=0)
-    is_v2 = _dialect(columns) == "v2"
-    rows = _v2_rows(settings, record, next_id) if is_v2 else [_short_row(record)]
-    lines += [[_cell(row.get(name, ""), name) for name in columns] for row in rows]
-    old = file.read_bytes() if file.exists() else b""
-    ending = "\r\n" if old.partition(b"\n")[0].endswith(b"\r") else "\n"
-    gap = ending if old and not old.endswith(b"\n") else ""
-    return gap + "".join("\t".join(cells) + ending for cells in lines), len(old)
+    """Return the text that this record adds, and the size of the file before it."""
+    columns, earlier_rows = read(file)
+    lines = []
+    if not columns:
+        columns = HEADERS[settings.results_dialect].split()
+        lines.append("\t".join(columns))
+    if _dialect(columns) == "v2":
+        rows = _v2_rows(settings, record, _next_id(earlier_rows))
+    else:
+        rows = [_short_row(record)]
+    for row in rows:
+        cells = [_cell(row.get(column, ""), column) for column in columns]
+        lines.append("\t".join(cells))
+
+    # Use the file's own line ending, and finish its last line if that was left open.
+    existing = file.read_bytes() if file.exists() else b""
+    first_line = existing.partition(b"\n")[0]
+    ending = "\r\n" if first_line.endswith(b"\r") else "\n"
+    text = ending.join(lines) + ending
+    if existing and not existing.endswith(b"\n"):
+        text = ending + text
+    return text, len(existing)
 
 
 def append_once(file: Path, text: str, offset: int) -> None:
-    """After a crash, adds just the part that is missing."""
+    """Append the text unless it is there already. After a crash, add only the missing part."""
+    data = text.encode()
     file.parent.mkdir(parents=True, exist_ok=True)
-    with file.open("ab+") as opened:
-        opened.seek(offset)
-        there, data = opened.read(), text.encode()
-        if data not in there:
-            opened.write(data.removeprefix(there))
+    with file.open("ab+") as stream:
+        stream.seek(offset)
+        written = stream.read()
+        if data not in written:
+            stream.write(data.removeprefix(written))
 
 
 def _dialect(columns: list[str]) -> str | None:
-    """The first header whose columns are all there, in any order."""
-    return next((name for name, row in HEADERS.items() if set(row.split()) <= set(columns)), None)
+    """Name the first header whose columns are all there, in any order."""
+    for name, header in HEADERS.items():
+        if set(header.split()) <= set(columns):
+            return name
+    return None
 
 
-def _v2_rows(settings: Settings, record: Record, next_id: int) -> list[Row]:
-    review, worker = settings.review, "implementer" if settings.units else "loop_iteration"
-    gates = "skip" if record.verdict == "no_change" or not settings.gates else "pass"
-    problems = [finding["problem"] for check in record.checks for finding in check["findings"]]
-    row = {
+def _next_id(rows: list[Row]) -> int:
+    next_id = 0
+    for row in rows:
+        match = re.fullmatch(r"E(\d{1,9})", row.get("experiment_id", ""))
+        if match:
+            next_id = max(next_id, int(match[1]) + 1)
+    return next_id
+
+
+def _v2_rows(settings: Settings, record: Record, experiment_id: int) -> list[Row]:
+    """Return the experiment's row, after one row for each checker if those are logged."""
+    review = settings.review
+    problems = []
+    if review and review.log_findings:
+        for check in record.checks:
+            for finding in check["findings"]:
+                problems.append(finding["problem"])
+    shared = {
         "timestamp": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
-        "experiment_id": f"E{next_id:03}",
-        "agent_type": worker if record.number else "orchestrator",
+        "experiment_id": f"E{experiment_id:03}",
         "status": record.decision,
-        "metric_before": "" if record.before is None else f"{record.before:.10g}",
-        "metric_after": "" if record.value is None else f"{record.value:.10g}",
-        "gates_status": f"fail:{record.gate}" if record.gate else gates,
-        "commit_hash": record.commit[:7] if record.kept else "",
+    }
+    rows = []
+    if review and review.log_dispatches:
+        for check in record.checks:
+            checker_row = {
+                **shared,
+                "agent_type": AGENT_TYPES.get(check["role"], "audit"),
+                "gates_status": "skip",
+                "description": f"{check['id']}: {check['verdict']}",
+            }
+            rows.append(checker_row)
+    experiment_row = {
+        **shared,
+        "agent_type": _agent_type(settings, record),
+        "metric_before": _metric_cell(record.before),
+        "metric_after": _metric_cell(record.value),
+        "gates_status": _gates_status(settings, record),
+        "commit_hash": _commit_cell(record),
         "description": _description(record),
-        "review_findings": "; ".join(problems) if review and review.log_findings else "",
+        "review_findings": "; ".join(problems),
         "duration_seconds": f"{record.seconds:.0f}",
     }
-    dispatches = [
-        dict.fromkeys(row, "")
-        | {name: row[name] for name in ("timestamp", "experiment_id", "status")}
-        | {"agent_type": AGENT_TYPES.get(check["role"], "audit"), "gates_status": "skip"}
-        | {"description": f"{check['id']}: {check['verdict']}"}
-        for check in record.checks
-        if review and review.log_dispatches
-    ]
-    return [*dispatches, row]
+    return [*rows, experiment_row]
 
 
 def _short_row(record: Record) -> Row:
-    """Readers of these two headers expect zeros and `crash` where there is no value."""
+    """Fill the two shorter headers. Where there is no value, they expect zeros and `crash`."""
     value = f"{record.value or 0:.6f}"
-    megabytes = record.samples[0].details.get("peak_vram_mb", 0) if record.samples else 0
+    status = record.decision
+    if record.value is None and not record.kept:
+        status = "crash"
+    megabytes = 0
+    if record.samples:
+        megabytes = record.samples[0].details.get("peak_vram_mb", 0)
     return {
-        "commit": record.commit[:7] if record.kept else "",
+        "commit": _commit_cell(record),
         "metric_value": value,
         "val_bpb": value,
         "time_min": f"{record.seconds / 60:.1f}",
         "memory_gb": f"{megabytes / 1024:.1f}",
-        "status": "crash" if record.value is None and not record.kept else record.decision,
+        "status": status,
         "description": _description(record),
     }
 
 
+def _agent_type(settings: Settings, record: Record) -> str:
+    if record.number == 0:
+        return "orchestrator"
+    return "implementer" if settings.units else "loop_iteration"
+
+
+def _gates_status(settings: Settings, record: Record) -> str:
+    if record.gate:
+        return f"fail:{record.gate}"
+    if record.verdict == "no_change" or not settings.gates:
+        return "skip"
+    return "pass"
+
+
+def _metric_cell(value: float | None) -> str:
+    return "" if value is None else f"{value:.10g}"
+
+
+def _commit_cell(record: Record) -> str:
+    return record.commit[:7] if record.kept else ""
+
+
 def _description(record: Record) -> str:
-    why = "" if record.kept else f" [{record.verdict}: {one_line(record.reason)}]"
-    return one_line(record.hypothesis, 300) + why
+    description = one_line(record.hypothesis, 300)
+    if not record.kept:
+        description += f" [{record.verdict}: {one_line(record.reason)}]"
+    return description
 
 
 def _cell(text: str, column: str) -> str:
-    """The format has no quoting, yet readers take `"` for it, and spreadsheets run `=...`."""
-    line = one_line(text, 1000).replace('"', "'")
-    is_prose = column in ("description", "review_findings")
-    return "'" * (is_prose and line.startswith(("=", "+", "-", "@"))) + line or "-"
+    # Replace double quotes. The format has no quoting, but many readers would take them for it.
+    cell = one_line(text, 1000).replace('"', "'")
+    # Put an apostrophe before anything that a spreadsheet would run as a formula.
+    if column in PROSE_COLUMNS and cell.startswith(("=", "+", "-", "@")):
+        cell = "'" + cell
+    return cell or "-"

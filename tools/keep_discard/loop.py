@@ -5,26 +5,26 @@
 
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
-from itertools import takewhile
 from pathlib import Path
-from typing import Any
 
 from harness.context import Context
 from harness.errors import Halt, InputError, ModelFailure, ToolError
 from harness.util.text import one_line
 
-from . import apply, bench, ledger, noise
+from . import apply, ledger, noise
+from .baseline import measure_baseline
 from .experiment import Experiment
-from .records import Record, last_keep, number, recall, remember, save
+from .records import Record, format_value, last_keep, read_records, save_artifact, write_record
 from .repository import Repository
 from .settings import Result, Settings
 from .summary import Summary
 
 EARLIER_ROWS = 15
+FUNCTION_SETTINGS = ("metric", "holdout", "veto", "on_progress")
 
 
 def run_loop(context: Context, settings: Settings) -> Result:
-    """Runs, or resumes, the one loop of this run.
+    """Run the loop, or resume it from the journal. A run can have only one loop.
 
     Raises InputError if the baseline fails, and ToolError if one gate keeps failing.
     Halt and the proposer's ModelFailure pass through. The records are whole in every case.
@@ -39,13 +39,16 @@ def run_loop(context: Context, settings: Settings) -> Result:
 
 class Loop:
     def __init__(self, context: Context, settings: Settings, repository: Repository) -> None:
-        self.context, self.settings, self.repository = context, settings, repository
+        self.context = context
+        self.settings = settings
+        self.repository = repository
         if not context.logged("loop_started"):
             self._begin()
-        self.start = context.logged("loop_started")[0]
-        self.output = Path(self.start["output"])
+        start = context.logged("loop_started")[0]
+        self.output = Path(start["output"])
+        self.earlier_runs = start["earlier"]
         self.results_file = settings.results_file or self.output / "results.tsv"
-        self.records = recall(context)
+        self.records = read_records(context)
         self.origin = self.records[0].commit if self.records else repository.starting_point()
         self.summary = Summary(context, settings, repository, self.output)
 
@@ -53,9 +56,13 @@ class Loop:
         self.repository.open(self.records[-1].commit if self.records else self.origin)
         try:
             if self.records:
-                self._carry_out(self.records[-1])  # a crash may have come half way through
-            while not (reason := self._reason_to_stop()):
-                self._record_next()
+                # Carry out the last decision again, because a crash may have interrupted it.
+                self._carry_out(self.records[-1])
+            while True:
+                reason = self._reason_to_stop()
+                if reason:
+                    break
+                self._run_next()
                 self._carry_out(self.records[-1])
                 self._pause_if_a_gate_keeps_failing()
         except (Halt, InputError, ModelFailure, ToolError) as ending:
@@ -65,50 +72,58 @@ class Loop:
         return self.summary.write(self.records, reason)
 
     def _begin(self) -> None:
-        context, settings = self.context, self.settings
-        name = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{context.run.id[-4:]}"
-        output = settings.output_dir / name
-        rows = ledger.read(settings.results_file)[1] if settings.results_file else []
-        earlier = [
-            one_line(f"{row.get('status')}: {row['description']}", 400)
-            for row in rows
-            if row.get("description", "baseline") != "baseline"
-            and row.get("agent_type", "implementer") in ("implementer", "loop_iteration")
-        ]
-        save(context, output / ".gitignore", "*\n")
-        code: dict[str, Any] = dict.fromkeys(("metric", "holdout", "veto", "on_progress"))
-        facts = asdict(replace(settings, **code))
-        facts = {key: value for key, value in facts.items() if key not in (*code, "config")}
-        facts |= {"run": context.run.id, "goal": context.goal, "branch": self.repository.branch}
-        facts |= {"model": context.run.plan.model.label}
-        save(context, output / "config.json", facts | settings.config)
-        context.log("loop_started", output=output, earlier=earlier[-EARLIER_ROWS:])
+        """Make the output folder, and journal what a resumed run must find unchanged."""
+        name = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{self.context.run_id[-4:]}"
+        output = self.settings.output_dir / name
+        earlier = _earlier_experiments(self.settings.results_file)
+        save_artifact(self.context, output / ".gitignore", "*\n")
+        self._save_config(output / "config.json")
+        self.context.log("loop_started", output=output, earlier=earlier[-EARLIER_ROWS:])
 
-    def _record_next(self) -> None:
-        parts = (self.context, self.settings, self.repository)
-        began = self.context.deadline.clock.elapsed()
+    def _save_config(self, file: Path) -> None:
+        # Take the functions out first, because `asdict` would try to copy them.
+        plain = replace(self.settings, metric=None, holdout=None, veto=None, on_progress=None)
+        config = asdict(plain)
+        for key in (*FUNCTION_SETTINGS, "config"):
+            del config[key]
+        config["run"] = self.context.run_id
+        config["goal"] = self.context.goal
+        config["branch"] = self.repository.branch
+        config["model"] = self.context.plan.model.label
+        config.update(self.settings.config)
+        save_artifact(self.context, file, config)
+
+    def _run_next(self) -> None:
+        """Measure the baseline or run one experiment, and journal the decision."""
+        context = self.context
+        began = context.deadline.clock.elapsed()
         if self.records:
-            record = Experiment(*parts, self.records, self.output).run(self.start["earlier"])
+            experiment = Experiment(
+                context, self.settings, self.repository, self.records, self.output
+            )
+            record = experiment.run(self.earlier_runs)
         else:
-            record = bench.baseline(*parts, self.origin, self.output)
-            record.value = noise.level(record.groups) if record.groups else None
-        record.seconds = round(self.context.deadline.clock.elapsed() - began, 2)
-        # Keys go before the ledger cuts it, which could otherwise leave half of one.
-        record.reason = self.context.run.secrets.redact(record.reason)
-        entry = ledger.entry(self.results_file, self.settings, record)
-        record.ledger_text, record.ledger_offset = entry
-        remember(self.context, record)
-        self.records = recall(self.context)
-        self.context.progress(_in_one_line(record))
+            record = measure_baseline(
+                context, self.settings, self.repository, self.origin, self.output
+            )
+        record.seconds = round(context.deadline.clock.elapsed() - began, 2)
+        # Redact API keys before the ledger truncates the reason, or half a key would escape.
+        record.reason = context.redact(record.reason)
+        record.ledger_text, record.ledger_offset = ledger.entry(
+            self.results_file, self.settings, record
+        )
+        write_record(context, record)
+        self.records = read_records(context)
+        context.progress(_progress_line(record))
 
     def _carry_out(self, record: Record) -> None:
-        """All that follows from a decision. Each step may safely be done twice."""
+        """Do all that follows from a decision. Each step may safely be done twice."""
         ledger.append_once(self.results_file, record.ledger_text, record.ledger_offset)
         self.summary.save_decision(record)
         self.repository.point_at(record.commit)
-        if record.kept and record.number:
+        if record.kept and record.number > 0:
             diff = self.repository.diff(self.origin, record.commit)
-            save(self.context, self.output / "best.diff", diff)
+            save_artifact(self.context, self.output / "best.diff", diff)
             if self.settings.apply:
                 commits = [earlier.commit for earlier in self.records if earlier.kept]
                 apply.copy_back(self.context, self.settings.source, self.repository, commits)
@@ -120,10 +135,13 @@ class Loop:
     def _reason_to_stop(self) -> str | None:
         if not self.records:
             return None
-        stop, done, best = self.settings.stop, len(self.records) - 1, last_keep(self.records)
-        has_target = stop.target is not None and best.value is not None
-        if has_target and noise.gain_of(self.settings.rule, best.value or 0, stop.target or 0) >= 0:
-            return f"the target of {number(stop.target)} is reached"
+        stop = self.settings.stop
+        done = len(self.records) - 1
+        best = last_keep(self.records)
+        if stop.target is not None and best.value is not None:
+            lead = noise.gain_of(self.settings.rule, best.value, stop.target)
+            if lead >= 0:
+                return f"the target of {format_value(stop.target)} is reached"
         if self.settings.units and done >= len(self.settings.units):
             return "every unit of work was tried"
         if stop.iterations is not None and done >= stop.iterations:
@@ -135,31 +153,63 @@ class Loop:
         return None
 
     def _pause_if_a_gate_keeps_failing(self) -> None:
-        """Whoever resumes after this has had the chance to look, so the count starts again."""
-        since = max((note["after"] for note in self.context.logged("loop_paused")), default=0)
+        """End the run if the same check fails again and again, because it may be broken."""
         last = self.records[-1]
-        streak = list(takewhile(lambda r: r.gate == last.gate, self.records[:since:-1]))
-        if last.gate and len(streak) >= self.settings.stop.gate_failures:
+        if not last.gate:
+            return
+        # Count from the last pause, because whoever resumed has had the chance to look.
+        pauses = [note["after"] for note in self.context.logged("loop_paused")]
+        last_pause = max(pauses, default=0)
+        failures = 0
+        for record in reversed(self.records[last_pause + 1 :]):
+            if record.gate != last.gate:
+                break
+            failures += 1
+        if failures >= self.settings.stop.gate_failures:
             self.context.log("loop_paused", after=last.number)
             raise ToolError(
-                f"paused: '{last.gate}' failed in {len(streak)} experiments in a row; `resume`"
+                f"paused: '{last.gate}' failed in {failures} experiments in a row; `resume`"
                 f" goes on. The last failure: {last.reason}"
             )
 
 
 def _with_harness_files_protected(context: Context, settings: Settings) -> Settings:
-    """What the gate protects in the source, it must protect in a copy of the source too."""
+    """Protect the harness's files and the log by name, so that they are safe in a copy too."""
     source = settings.source.resolve()
-    paths = [*context.run.plan.workspace.protected, *filter(None, [settings.results_file])]
-    names = [path.relative_to(source).as_posix() for path in paths if path.is_relative_to(source)]
-    globs = [f"{name}/**" if (source / name).is_dir() else name for name in names]
-    return replace(settings, source=source, protected=(*settings.protected, *globs))
+    paths = list(context.plan.workspace.protected)
+    if settings.results_file:
+        paths.append(settings.results_file)
+    protected = list(settings.protected)
+    for path in paths:
+        if path.is_relative_to(source):
+            name = str(path.relative_to(source))
+            protected.append(f"{name}/**" if path.is_dir() else name)
+    return replace(settings, source=source, protected=tuple(protected))
 
 
-def _in_one_line(record: Record) -> str:
-    red = f"; advisory gates red: {', '.join(record.advisories)}" if record.advisories else ""
-    if record.number:
-        outcome = f"{record.decision.upper()} {number(record.value)} ({record.verdict})"
-        return f"experiment {record.number}: {outcome}: {one_line(record.reason)}{red}"
-    spread = f", standard deviation {noise.sigma(record.groups):.2g}"
-    return f"baseline: {number(record.value) + spread if record.samples else 'ready'}{red}"
+def _earlier_experiments(results_file: Path | None) -> list[str]:
+    """Describe the experiments of earlier runs, without the rows of baselines and checkers."""
+    if results_file is None:
+        return []
+    _, rows = ledger.read(results_file)
+    lines = []
+    for row in rows:
+        is_baseline = row.get("description", "baseline") == "baseline"
+        is_proposal = row.get("agent_type", "implementer") in ("implementer", "loop_iteration")
+        if is_proposal and not is_baseline:
+            lines.append(one_line(f"{row.get('status')}: {row['description']}", 400))
+    return lines
+
+
+def _progress_line(record: Record) -> str:
+    value = format_value(record.value)
+    if record.number > 0:
+        outcome = f"{record.decision.upper()} {value} ({record.verdict})"
+        line = f"experiment {record.number}: {outcome}: {one_line(record.reason)}"
+    elif record.samples:
+        line = f"baseline: {value}, standard deviation {noise.sigma(record.groups):.2g}"
+    else:
+        line = "baseline: ready"
+    if record.advisories:
+        line += f"; advisory gates red: {', '.join(record.advisories)}"
+    return line

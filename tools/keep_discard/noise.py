@@ -1,18 +1,18 @@
-"""Is a change better, or did it only get a lucky run? Numbers in, a judgement out."""
+"""Decide whether a change is better, or only had a lucky run. This file deals in numbers alone."""
 
 import math
 from collections.abc import Callable
-from statistics import mean, variance  # exact, so that a tie is never a gain by rounding
+from statistics import mean, variance  # These are exact, so rounding never makes a tie a gain.
 from typing import NamedTuple
 
 from .settings import Rule
 
 SCREEN_SIGMAS = 0.5
 SIGNIFICANCE = 0.01
-REMEMBERED_GROUPS = 3  # a machine's speed and noise drift over a night
+REMEMBERED_GROUPS = 3  # Older ones are dropped, because a machine's speed drifts over a night.
 
-Groups = list[list[float]]  # the incumbent's values; each group was measured at one sitting
-Draw = Callable[[], float]
+Groups = list[list[float]]  # The incumbent's values, grouped by the experiment that measured them.
+Draw = Callable[[], float]  # Calling it measures one version once more.
 
 
 class Judgement(NamedTuple):
@@ -25,10 +25,14 @@ class Judgement(NamedTuple):
 def judge(
     rule: Rule, groups: Groups, noisy: bool, first: float, candidate: Draw, incumbent: Draw
 ) -> Judgement:
-    """`first` only screens. It was picked for looking good, so it is no evidence."""
+    """Judge a candidate whose first run gave the value `first`.
+
+    On a noisy metric that run only screens. It is no evidence, since it was picked for looking
+    good, so a t-test on fresh pairs of runs decides.
+    """
     gain = gain_of(rule, first, level(groups))
     needed = max(rule.min_gain, SCREEN_SIGMAS * sigma(groups))
-    if not _enough(gain, needed):
+    if not _is_enough(gain, needed):
         why = f"gains {gain:.4g}, and {needed:.4g} is needed" if gain > 0 else "is no better"
         return Judgement("no_gain", f"{first:.6g} against {level(groups):.6g} {why}", [first], [])
     if not noisy:
@@ -47,7 +51,7 @@ def judge(
     evidence = f"gains {gain:.4g} over {len(new)} fresh pairs (p = {chance:.2g})"
     if chance >= SIGNIFICANCE:
         return Judgement("noise", f"{evidence}, which may be noise", new, old)
-    if not _enough(gain, rule.min_gain):
+    if not _is_enough(gain, rule.min_gain):
         return Judgement("no_gain", f"{evidence}, and {rule.min_gain:.4g} is needed", new, old)
     return Judgement("improved", evidence, new, old)
 
@@ -55,7 +59,10 @@ def judge(
 def got_worse(
     rule: Rule, known: list[float], noisy: bool, candidate: Draw, incumbent: Draw
 ) -> tuple[bool, list[float]]:
-    """For the holdout; also the candidate's values. A noisy one may lose one standard error."""
+    """Return whether the holdout got worse, and the candidate's values on it.
+
+    A noisy holdout may lose one standard error, or half of all harmless changes would fail.
+    """
     if not noisy:
         value = candidate()
         return gain_of(rule, value, mean(known)) < 0, [value]
@@ -68,10 +75,15 @@ def got_worse(
 
 
 def groups_after(groups: Groups, judgement: Judgement, kept: bool) -> Groups:
-    """A keep starts afresh: code that is ten times faster has other noise."""
+    """Return the incumbent's values after an experiment.
+
+    A keep starts afresh, because code that is ten times faster has other noise.
+    """
     if kept:
         return [judgement.candidate]
-    return [*groups, judgement.incumbent][-REMEMBERED_GROUPS:] if judgement.incumbent else groups
+    if not judgement.incumbent:
+        return groups
+    return [*groups, judgement.incumbent][-REMEMBERED_GROUPS:]
 
 
 def is_noisy(values: list[float]) -> bool:
@@ -83,36 +95,58 @@ def gain_of(rule: Rule, new: float, old: float) -> float:
 
 
 def level(groups: Groups) -> float:
-    return mean([value for group in groups for value in group])
+    """Return the mean of all the values."""
+    values = []
+    for group in groups:
+        values += group
+    return mean(values)
 
 
 def sigma(groups: Groups) -> float:
-    """The standard deviation within groups, pooled."""
+    """Return the standard deviation within groups, so that drift between them does not count."""
     squares = sum(variance(group) * (len(group) - 1) for group in groups if len(group) > 1)
-    return math.sqrt(squares / _freedom(groups)) if squares else 0.0
+    if not squares:
+        return 0.0
+    return math.sqrt(squares / _freedom(groups))
 
 
 def t_tail(t: float, freedom: int) -> float:
-    """P(T > t) for Student's t, by the finite series that whole degrees of freedom allow."""
-    angle, odd = math.atan(t / math.sqrt(freedom)), freedom % 2
-    term, series = math.cos(angle) if odd else 1.0, 0.0
-    for k in range(2 + odd, freedom + 1, 2):
+    """Return the chance that Student's t, with these degrees of freedom, is greater than `t`.
+
+    For whole degrees of freedom this is a finite series, so no statistics library is needed.
+    """
+    angle = math.atan(t / math.sqrt(freedom))
+    is_odd = freedom % 2 == 1
+    if is_odd:
+        term = math.cos(angle)
+        first_k = 3
+    else:
+        term = 1.0
+        first_k = 2
+    series = 0.0
+    for k in range(first_k, freedom + 1, 2):
         series += term
         term *= math.cos(angle) ** 2 * (k - 1) / k
-    inside = math.sin(angle) * series
-    return max(0.0, (1 - ((angle + inside) * 2 / math.pi if odd else inside)) / 2)
+    inside = math.sin(angle) * series  # This becomes the chance of a value between -t and t.
+    if is_odd:
+        inside = (angle + inside) * 2 / math.pi
+    return max(0.0, (1 - inside) / 2)
 
 
 def _draw_pair(new: list[float], old: list[float], candidate: Draw, incumbent: Draw) -> None:
-    """Each goes first in turn, so that a warm cache or a drift favours neither."""
-    turns = [(old, incumbent), (new, candidate)]
-    for values, draw in reversed(turns) if len(new) % 2 else turns:
-        values.append(draw())
+    """Measure both once. They take turns to go first, so a warm cache or drift favours neither."""
+    if len(new) % 2 == 0:
+        old.append(incumbent())
+        new.append(candidate())
+    else:
+        new.append(candidate())
+        old.append(incumbent())
 
 
-def _enough(gain: float, needed: float) -> bool:
+def _is_enough(gain: float, needed: float) -> bool:
     return gain > 0 and (gain >= needed or math.isclose(gain, needed))
 
 
 def _freedom(groups: Groups) -> int:
+    """Count the degrees of freedom. Each group spends one on its own mean."""
     return sum(len(group) - 1 for group in groups)

@@ -1,4 +1,4 @@
-# All that the loop tells a model, apart from the facts of the experiment at hand.
+# All that the loop tells a model, apart from the details of the experiment at hand.
 
 proposer: |
   You make one experiment. Read the files, then make one focused change towards the goal by

@@ -1,7 +1,7 @@
 """What is remembered of an experiment. The loop's whole state follows from the list of these."""
 
 import json
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +14,22 @@ NOTE = "experiment"
 
 
 class Discard(Exception):
-    """Ends an experiment. `gate` names the check that failed, if it was one that can be broken."""
+    """Ends an experiment as a discard.
+
+    `gate` names the check that failed, if that check could itself be broken. The loop pauses when
+    the same one keeps failing.
+    """
 
     def __init__(self, verdict: str, reason: str, gate: str = "") -> None:
         super().__init__(reason)
-        self.verdict, self.gate = verdict, gate
+        self.verdict = verdict
+        self.gate = gate
 
 
 @dataclass
 class Record:
+    """One experiment, or the baseline. The fields' names are stored in the journal."""
+
     number: int  # 0 is the baseline
     commit: str  # the incumbent once this is decided
     decision: str = "keep"  # or discard
@@ -36,7 +43,7 @@ class Record:
     groups: list[list[float]] = field(default_factory=list)  # the incumbent's values afterwards
     holdout: list[float] = field(default_factory=list)
     checks: list[dict[str, Any]] = field(default_factory=list)  # every checker's reply
-    advisories: list[str] = field(default_factory=list)  # red gates that are not required
+    advisories: list[str] = field(default_factory=list)  # failed gates that are not required
     by_products: list[str] = field(default_factory=list)  # files that the baseline's commands left
     outputs: list[str] = field(default_factory=list)  # committed files that the metric rewrites
     fixes: int = 0
@@ -49,32 +56,39 @@ class Record:
         return self.decision == "keep"
 
     def folder(self, output: Path) -> Path:
-        return output / (f"iteration-{self.number:03}" if self.number else "baseline")
+        if self.number == 0:
+            return output / "baseline"
+        return output / f"iteration-{self.number:03}"
 
 
-def remember(context: Context, record: Record) -> None:
-    """The moment at which an experiment counts. All that follows from it can be done again."""
+def write_record(context: Context, record: Record) -> None:
+    """Journal an experiment. From now on it counts, and all that follows can be done again."""
     context.log(NOTE, **asdict(record))
 
 
-def recall(context: Context) -> list[Record]:
-    return [
-        replace(Record(**data), samples=[Measurement(**sample) for sample in data["samples"]])
-        for data in context.logged(NOTE)
-    ]
+def read_records(context: Context) -> list[Record]:
+    """Read the baseline and the experiments back from the journal."""
+    records = []
+    for note in context.logged(NOTE):
+        record = Record(**note)
+        record.samples = [Measurement(**sample) for sample in note["samples"]]
+        records.append(record)
+    return records
 
 
 def last_keep(records: list[Record]) -> Record:
-    return next(record for record in reversed(records) if record.kept)
+    """Return the incumbent's record. There is always one, since the baseline counts as kept."""
+    keeps = [record for record in records if record.kept]
+    return keeps[-1]
 
 
-def save(context: Context, file: Path, content: str | dict[str, Any]) -> None:
-    """An artifact: whole or absent, and without keys."""
-    clean = context.run.secrets.redact(content)
-    if not isinstance(clean, str):
-        clean = json.dumps(clean, indent=2, ensure_ascii=False, default=str) + "\n"
-    write_atomically(file, clean.encode())
+def save_artifact(context: Context, file: Path, content: str | dict[str, Any]) -> None:
+    """Write text or JSON with API keys redacted. A crash leaves the whole file or none of it."""
+    redacted = context.redact(content)
+    if not isinstance(redacted, str):
+        redacted = json.dumps(redacted, indent=2, ensure_ascii=False, default=str) + "\n"
+    write_atomically(file, redacted.encode())
 
 
-def number(value: float | None) -> str:
+def format_value(value: float | None) -> str:
     return "-" if value is None else f"{value:.6g}"

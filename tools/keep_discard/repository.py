@@ -1,4 +1,8 @@
-"""All of git. Plumbing and an index of our own leave the user's files, index and HEAD alone."""
+"""Every use of git.
+
+This uses git's low-level commands and an index of its own, so that the user's files, index and
+HEAD stay as they are.
+"""
 
 import os
 import shutil
@@ -13,28 +17,33 @@ from harness.system.workspace import NOT_WALKED, is_env_file, matches
 from .settings import Settings
 
 MAX_OUTPUT_CHARS = 50_000_000
-# A hook could refuse or alter a commit, or run code that a model has written.
+# Switch hooks off, because one could refuse or alter a commit, or run code that a model wrote.
 NO_HOOKS = (f"core.hooksPath={os.devnull}", "core.fsmonitor=false")
 OPTIONS = (*NO_HOOKS, "core.quotePath=false", "core.splitIndex=false", "maintenance.auto=false")
 IDENTITY = {
-    f"GIT_{who}_{what}": value
-    for who in ("AUTHOR", "COMMITTER")
-    for what, value in (("NAME", "agent-harness"), ("EMAIL", "agent-harness@localhost"))
+    "GIT_AUTHOR_NAME": "agent-harness",
+    "GIT_AUTHOR_EMAIL": "agent-harness@localhost",
+    "GIT_COMMITTER_NAME": "agent-harness",
+    "GIT_COMMITTER_EMAIL": "agent-harness@localhost",
 }
-UNTRACKED = ("--others", "--exclude-standard", *(f"--exclude={n}" for n in sorted(NOT_WALKED)))
+EXCLUDES = [f"--exclude={name}" for name in sorted(NOT_WALKED)]
+UNTRACKED = ("--others", "--exclude-standard", *EXCLUDES)
 
 
 class Repository:
     """A version of the files is a tree or a commit id. Folders are only ever filled from one."""
 
     def __init__(self, context: Context, settings: Settings) -> None:
-        self._context, self._settings = context, settings
-        self._scratch = context.run.folder / "scratch"
+        self._context = context
+        self._settings = settings
+        self._scratch = context.run_folder / "scratch"
         self._folders = self._scratch / "folders"
-        self._in_master = ""
-        self._about = lru_cache(maxsize=8)(self._git)  # what is asked about a version never changes
-        self.branch = f"experiments/{context.run.id}"
-        self.worktree = self._folders / context.run.id  # git names its record after the folder
+        self._version_in_master = ""
+        # A version never changes, so the answers to questions about one can be cached.
+        self._cached_git = lru_cache(maxsize=8)(self._git)
+        self.branch = f"experiments/{context.run_id}"
+        self.worktree = self._folders / context.run_id
+        # A source that is not the root of a repository gets a private one in the run's folder.
         self.is_private = not (settings.source / ".git").exists()
         self.home = self._scratch / "repository.git"
         self._git_dir = self.home if self.is_private else settings.source / ".git"
@@ -47,51 +56,59 @@ class Repository:
             (self.home / "info/attributes").write_text("* -text -filter -ident\n")
         else:
             self.home = (settings.source / self._git("rev-parse", "--git-common-dir")).resolve()
-        self._record = self.home / "worktrees" / self.worktree.name
+        # Git keeps a worktree's index and HEAD in a folder that is named after the worktree.
+        self._worktree_git_dir = self.home / "worktrees" / self.worktree.name
 
     def starting_point(self) -> str:
-        """The source as it is on disk, unsaved work included, as a commit on top of its HEAD."""
-        head = None if self.is_private else self._git("rev-list", "--ignore-missing", "-1", "HEAD")
+        """Commit the source as it is on disk, uncommitted work included, on top of its HEAD."""
+        head = None
+        if not self.is_private:
+            head = self._git("rev-list", "--ignore-missing", "-1", "HEAD")
         tree = self.source_tree(head)
         if head and not self.changed(head, tree):
             return head
         return self.commit(tree, head, "Start from the workspace as it was")
 
     def source_tree(self, base: str | None) -> str:
-        settings, project = self._settings, self._context.run.plan.project
-        ours = [project.logs, project.report("any").parent, settings.results_file]
-        ours += self._context.run.plan.workspace.hidden
-        return self._snapshot(
-            settings.source,
-            base,
-            lambda name: any((settings.source / name).is_relative_to(p) for p in ours if p),
-        )
+        """Store the source as a tree, without the harness's own output and its hidden files."""
+        source = self._settings.source
+        plan = self._context.plan
+        left_out = [plan.project.logs, plan.project.report("any").parent, *plan.workspace.hidden]
+        if self._settings.results_file:
+            left_out.append(self._settings.results_file)
+
+        def is_left_out(name: str) -> bool:
+            return any((source / name).is_relative_to(path) for path in left_out)
+
+        return self._snapshot(source, base, skip=is_left_out)
 
     def draft_tree(self, folder: Path, base: str) -> str:
-        """What a model left in a copy. Ignored files stay behind, so they are never measured."""
-        hidden = self._settings.hidden
-        return self._snapshot(
-            folder, base, lambda name: covers(hidden, name) and not os.path.lexists(folder / name)
-        )
+        """Store what a model left in a copy. Ignored files stay behind, and are never measured."""
+
+        def was_withheld(name: str) -> bool:
+            # A hidden file is missing from the copy, but the model did not delete it.
+            return covers(self._settings.hidden, name) and not os.path.lexists(folder / name)
+
+        return self._snapshot(folder, base, skip=was_withheld)
 
     def open(self, commit: str) -> None:
-        """Whatever a killed attempt left is thrown away."""
-        _remove(self._record)
+        """Make the branch and its worktree, after clearing whatever a killed attempt left."""
+        _remove(self._worktree_git_dir)
         (self.home / f"refs/heads/{self.branch}.lock").unlink(missing_ok=True)
         # Git refuses this if the user has the branch checked out, so their HEAD never moves.
         self._git("worktree", "add", "--no-checkout", "-B", self.branch, str(self.worktree), commit)
 
     def close(self) -> None:
-        """Frees the branch. It starts no process, so it works after a stop too."""
-        _remove(self._record)
+        """Free the branch. This starts no process, so it works after a stop too."""
+        _remove(self._worktree_git_dir)
         _remove(self._folders)
 
     def check_out(self, version: str) -> Path:
-        """The worktree holds exactly this version, and nothing that an earlier one left."""
+        """Fill the worktree with exactly this version, and nothing that an earlier one left."""
         _remove(self.worktree)
         self.worktree.mkdir()
-        (self.worktree / ".git").write_bytes(b"gitdir: " + bytes(self._record) + b"\n")
-        (self._record / "index").unlink(missing_ok=True)
+        (self.worktree / ".git").write_bytes(b"gitdir: " + bytes(self._worktree_git_dir) + b"\n")
+        (self._worktree_git_dir / "index").unlink(missing_ok=True)
         self._in_worktree("read-tree", "--reset", "-u", version)
         self.link_data(self.worktree)
         return self.worktree
@@ -103,27 +120,33 @@ class Repository:
         return folder
 
     def copy_for_model(self, name: str, version: str) -> Path:
-        """Without the files that no model may see."""
-        folder, master = self._folders / name, self._folders / "master"
+        """Copy a version, without the files that no model may see."""
+        folder = self._folders / name
         _remove(folder)
-        if self._in_master != version:  # up to ten conversations get the same files
-            unseen = self._settings.hidden
-            left_out = [n for n in self.files(version) if covers(unseen, n) or _is_env(n)]
+        # Fill one master folder and copy that, because up to ten conversations get the same files.
+        master = self._folders / "master"
+        if self._version_in_master != version:
+            left_out = []
+            for file in self.files(version):
+                if covers(self._settings.hidden, file) or _is_env(file):
+                    left_out.append(file)
             self._fill(master, version, left_out)
-            self._in_master = version
+            self._version_in_master = version
         return shutil.copytree(master, folder, symlinks=True)
 
     def link_data(self, folder: Path) -> None:
+        """Link the user's ignored data into a checkout."""
         for name in self._settings.links:
-            place = folder / name
-            if not place.parent.resolve().is_relative_to(folder):  # it would remove real data
+            link = folder / name
+            # Refuse a path below another link, because clearing it would remove real data.
+            if not link.parent.resolve().is_relative_to(folder):
                 raise ToolError(f"{name} cannot be linked in: it lies below another link")
-            _remove(place)
-            place.parent.mkdir(parents=True, exist_ok=True)
-            place.symlink_to(self._settings.source / name)
+            _remove(link)
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(self._settings.source / name)
 
     def strays(self, version: str) -> list[str]:
-        """Where the worktree differs from the version that was checked out."""
+        """List the files in which the worktree differs from the version that was checked out."""
         listed = self._in_worktree("diff", "--name-only", "-z", "--no-renames", version, "--")
         listed += self._in_worktree("ls-files", "-z", *UNTRACKED)
         return [name for name in _names(listed) if not self._is_linked(name)]
@@ -132,52 +155,63 @@ class Repository:
         return self._git("rev-parse", f"{commit}^{{tree}}")
 
     def files(self, version: str) -> list[str]:
-        return _names(self._about("ls-tree", "-r", "-z", "--name-only", version))
+        return _names(self._cached_git("ls-tree", "-r", "-z", "--name-only", version))
 
     def changed(self, old: str, new: str) -> dict[str, str]:
-        """The new mode of each file that differs."""
-        fields = _names(self._about("diff-tree", "-r", "-z", old, new))
-        return {name: raw.split()[1] for raw, name in zip(fields[::2], fields[1::2], strict=True)}
+        """Map the name of each file that differs to its new mode."""
+        # Git prints two fields for each file: ":<old mode> <new mode> ..." and the name.
+        fields = _names(self._cached_git("diff-tree", "-r", "-z", old, new))
+        modes = {}
+        for status, name in zip(fields[::2], fields[1::2], strict=True):
+            modes[name] = status.split()[1]
+        return modes
 
     def diff(self, old: str, new: str) -> str:
         patch = self._git("diff-tree", "-r", "--patch", "--binary", old, new)
-        return patch and patch + "\n"
+        if not patch:
+            return ""
+        return patch + "\n"
 
     def commit(self, tree: str, parent: str | None, message: str) -> str:
-        """Moves no branch."""
+        """Make a commit without moving any branch. `point_at` does that."""
         parents = ["-p", parent] if parent else []
-        text = self._context.run.secrets.redact(message)
+        text = self._context.redact(message)
         return self._git("commit-tree", "--no-gpg-sign", *parents, tree, stdin=text + "\n")
 
     def point_at(self, commit: str) -> None:
         self._git("update-ref", f"refs/heads/{self.branch}", commit)
 
     def _fill(self, folder: Path, version: str, leave_out: list[str]) -> None:
-        """With a repository of its own, so that no git command in it reaches the user's."""
+        """Write a version into a folder.
+
+        The folder gets its own repository, so that no git command run in it reaches the user's.
+        """
         _remove(folder)
         folder.mkdir()
-        self._read(version)
+        self._load_index(version)
         self._git("checkout-index", "--all", folder=folder)
         for name in leave_out:
             _remove(folder / name)
-        for words in ("init --template=", "add --all", "commit --no-gpg-sign --allow-empty -m ."):
-            self._git(*words.split(), folder=folder, git_dir=folder / ".git")
+        for command in ("init --template=", "add --all", "commit --no-gpg-sign --allow-empty -m ."):
+            self._git(*command.split(), folder=folder, git_dir=folder / ".git")
 
     def _snapshot(self, folder: Path, base: str | None, skip: Callable[[str], bool]) -> str:
-        self._read(base)
+        """Store a folder as a tree. A file that is skipped stays as it is in `base`."""
+        self._load_index(base)
         found = _names(self._git("ls-files", "-z", "--cached", *UNTRACKED, folder=folder))
-        # A file that is named outright counts even if it is ignored.
-        found += [os.path.normpath(n) for n in self._settings.editable if (folder / n).is_file()]
-        names = "".join(
-            f"{name}\0"
-            for name in found
-            if not (skip(name) or _is_env(name) or self._is_linked(name))
-        )
+        # An editable file that is named outright counts even if it is ignored.
+        for name in self._settings.editable:
+            if (folder / name).is_file():
+                found.append(os.path.normpath(name))
+        names = ""
+        for name in found:
+            if not (skip(name) or _is_env(name) or self._is_linked(name)):
+                names += f"{name}\0"
         flags = ("--add", "--remove", "--replace", "-z", "--stdin")
         self._git("update-index", *flags, folder=folder, stdin=names)
         return self._git("write-tree")
 
-    def _read(self, version: str | None) -> None:
+    def _load_index(self, version: str | None) -> None:
         (self._folders / "index").unlink(missing_ok=True)
         self._git("read-tree", version or "--empty")
 
@@ -185,7 +219,7 @@ class Repository:
         return any(Path(name).is_relative_to(link) for link in self._settings.links)
 
     def _in_worktree(self, *words: str) -> str:
-        return self._git(*words, folder=self.worktree, git_dir=self._record)
+        return self._git(*words, folder=self.worktree, git_dir=self._worktree_git_dir)
 
     def _git(
         self,
@@ -194,27 +228,34 @@ class Repository:
         git_dir: Path | None = None,
         stdin: str | None = None,
     ) -> str:
-        """Every place is named, so that no inherited GIT_DIR or GIT_INDEX_FILE redirects it."""
-        cwd = self._folders / (folder or "")
-        argv = ["git", *(word for option in OPTIONS for word in ("-c", option))]
-        argv += [f"--git-dir={git_dir or self._git_dir}", *([f"--work-tree={cwd}"] * bool(folder))]
-        env = IDENTITY | {"GIT_INDEX_FILE": str((git_dir or self._folders) / "index")}
-        done = self._context.run.processes.run(
+        """Run git in `folder`, by default the scratch folder. None means no work tree at all.
+
+        Every path is given outright, so that no inherited GIT_DIR or GIT_INDEX_FILE redirects it.
+        """
+        argv = ["git"]
+        for option in OPTIONS:
+            argv += ["-c", option]
+        argv.append(f"--git-dir={git_dir or self._git_dir}")
+        cwd = self._folders
+        if folder is not None:
+            cwd = self._folders / folder
+            argv.append(f"--work-tree={cwd}")
+        index = (git_dir or self._folders) / "index"
+        finished = self._context.execute(
             [*argv, *words],
             cwd,
-            self._context.deadline,
-            env=env,
+            env={**IDENTITY, "GIT_INDEX_FILE": str(index)},
             stdin=stdin,
             stderr_apart=True,
             max_chars=MAX_OUTPUT_CHARS,
         )
-        if done.code:
-            raise ToolError(f"git {words[0]} failed: {done.errors.strip()}")
-        return done.output.removesuffix("\n")
+        if finished.code:
+            raise ToolError(f"git {words[0]} failed: {finished.errors.strip()}")
+        return finished.output.removesuffix("\n")
 
 
 def covers(globs: tuple[str, ...], name: str) -> bool:
-    """A plain name covers itself, even if it holds a character that a glob gives a meaning."""
+    """Does a glob match this name? A name also matches itself, even with a wildcard in it."""
     return name in globs or matches(name, globs)
 
 
@@ -228,7 +269,9 @@ def _names(listing: str) -> list[str]:
 
 def _remove(path: Path) -> None:
     if path.is_symlink() or not path.is_dir():
-        return path.unlink(missing_ok=True)
-    for folder, _, _ in os.walk(path):  # some build tools leave folders that are read-only
+        path.unlink(missing_ok=True)
+        return
+    # Make each folder writable first, because some build tools leave read-only ones.
+    for folder, _, _ in os.walk(path):
         os.chmod(folder, 0o700)
     shutil.rmtree(path)

@@ -1,4 +1,4 @@
-"""Which files an eara.yaml lets a model change, which it protects, and which it hides."""
+"""Work out which files an eara.yaml lets a model change, which it protects, and which it hides."""
 
 import os
 import re
@@ -15,6 +15,8 @@ from .repository import covers
 from .settings import Gate
 
 SCRIPT = re.compile(r"[^*?]+\.(py|sh|js|mjs|ts|rb|pl|R|jl)")
+SHELL_WORD = re.compile(r"""[^\s'"`;|&<>()=,:]+""")
+QUOTED_TEXT = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 
 
 @dataclass(frozen=True)
@@ -27,51 +29,79 @@ class Scope:
 
 
 def scope_of(eara: Eara, root: Path, gates: Iterable[Gate], holdout: str | None) -> Scope:
-    """`gates` includes the metric's command."""
-    files = [path.relative_to(root).as_posix() for path in Workspace(root).walk()]
+    """Sort the workspace's files. `gates` includes the metric's command."""
+    files = [str(path.relative_to(root)) for path in Workspace(root).walk()]
     warnings: list[str] = []
-    named = [*eara.source_files, *filter(None, [eara.train_script])]
-    sources = tuple(_globs(root, "", named, warnings))
+    patterns = list(eara.source_files)
+    if eara.train_script:
+        patterns.append(eara.train_script)
+    sources = tuple(_globs(root, "", patterns, warnings))
     editable, forbidden = _boundaries(eara, root, sources, warnings)
 
+    # Protect the files that a command names, unless they are declared as sources.
     relied_on: set[str] = set()
     for gate in gates:
-        # `pytest tests` names its tests. What `ruff check src` names is what is being edited.
+        # `pytest tests` names its tests, but `ruff check src` names the code that is being edited.
         folders_too = gate.name not in ("build", "lint")
-        relied_on |= _named_in(gate.command, root, files, folders_too, warnings)
-    held_out = _named_in(holdout or "", root, files, True, warnings) - relied_on
-    hidden = [FILE_NAME, *(n for n in sorted(held_out) if not covers(sources, n))] * bool(holdout)
-    guarded = [n for n in sorted(relied_on) if covers(editable, n) and not covers(sources, n)]
-    protected = (FILE_NAME, *forbidden, *guarded)
+        relied_on |= _files_named_in(gate.command, root, files, warnings, folders_too)
+    protected = [FILE_NAME, *forbidden]
+    for name in sorted(relied_on):
+        if covers(editable, name) and not covers(sources, name):
+            protected.append(name)
 
-    present = [n for n in files if covers(editable, n) and not covers((*protected, *hidden), n)]
-    globs = dict.fromkeys(editable + sources)
-    if missing := [glob for glob in globs if not any(covers((glob,), n) for n in files)]:
-        warnings.append(f"no file on disk matches {', '.join(missing)}")
-    return Scope(editable, protected, tuple(hidden), tuple(present), tuple(dict.fromkeys(warnings)))
+    # Hide the files that only the holdout names, and eara.yaml, which holds its command.
+    hidden = []
+    if holdout:
+        hidden.append(FILE_NAME)
+        held_out = _files_named_in(holdout, root, files, warnings, folders_too=True) - relied_on
+        for name in sorted(held_out):
+            if not covers(sources, name):
+                hidden.append(name)
+
+    off_limits = (*protected, *hidden)
+    present = [name for name in files if covers(editable, name) and not covers(off_limits, name)]
+    unmatched = []
+    for glob in dict.fromkeys(editable + sources):
+        if not any(covers((glob,), name) for name in files):
+            unmatched.append(glob)
+    if unmatched:
+        warnings.append(f"no file on disk matches {', '.join(unmatched)}")
+    return Scope(
+        editable, tuple(protected), tuple(hidden), tuple(present), tuple(dict.fromkeys(warnings))
+    )
 
 
-def inside(root: Path, name: str) -> str | None:
-    """The name from the workspace, or None if it leads out of it."""
+def relative_name(root: Path, name: str) -> str | None:
+    """Return the name relative to the workspace, or None if it leads out of it."""
     path = Path(os.path.normpath(root / os.path.expanduser(name)))
-    return path.relative_to(root).as_posix() if path.is_relative_to(root) else None
+    if not path.is_relative_to(root):
+        return None
+    return str(path.relative_to(root))
 
 
 def must_be_inside(root: Path, name: str, key: str) -> str:
-    if (found := inside(root, name)) in (None, ".") or ".git" in Path(found or "").parts:
+    """Return the relative name. Raises InputError unless it is below the root and not in .git."""
+    relative = relative_name(root, name)
+    if relative is None or relative == "." or ".git" in Path(relative).parts:
         raise InputError(f"{root / FILE_NAME}: {key}: '{name}' must lie inside the workspace")
-    return str(found)
+    return relative
 
 
 def _boundaries(
     eara: Eara, root: Path, sources: tuple[str, ...], warnings: list[str]
 ) -> tuple[tuple[str, ...], list[str]]:
-    """Boundaries that cannot be applied allow nothing; `source_files` does not stand in."""
+    """Return the editable globs and the forbidden ones.
+
+    A project whose root is outside the workspace allows nothing. `source_files` does not stand in
+    for it, because that could allow more than its author meant.
+    """
     if not eara.boundaries.projects:
         return sources, []
-    allowed, forbidden = [], []
+    allowed = []
+    forbidden = []
     for project in eara.boundaries.projects:
-        if (top := inside(root, project.root)) is None:
+        top = relative_name(root, project.root)
+        if top is None:
             warnings.append(f"boundaries: the root {project.root} is outside the workspace")
             continue
         forbidden += _globs(root, top, project.forbidden_file_patterns, warnings)
@@ -85,9 +115,11 @@ def _boundaries(
 
 
 def _globs(root: Path, top: str, patterns: list[str], warnings: list[str]) -> list[str]:
+    """Turn patterns below `top` into globs from the root. A folder stands for all that is in it."""
     globs = []
     for pattern in patterns:
-        if (name := inside(root, os.path.join(top, pattern))) is None:
+        name = relative_name(root, os.path.join(top, pattern))
+        if name is None:
             warnings.append(f"{pattern} is outside the workspace")
         elif pattern.endswith("/") or os.path.isdir(root / name):
             globs.append(f"{name}/**".removeprefix("./"))
@@ -96,19 +128,23 @@ def _globs(root: Path, top: str, patterns: list[str], warnings: list[str]) -> li
     return globs
 
 
-def _named_in(
-    command: str, root: Path, files: list[str], folders_too: bool, warnings: list[str]
+def _files_named_in(
+    command: str, root: Path, files: list[str], warnings: list[str], folders_too: bool
 ) -> set[str]:
-    """By its words, as paths or as Python modules. What those files import is not followed."""
-    found = set()
+    """Find the files that a command names, as paths or Python modules. Imports are not followed."""
     if f"{root}/" in f"{command}/":
         warnings.append(f"a command names {root}, where no experiment is; use relative paths")
-    quoted = [a or b for a, b in re.findall(r"""'([^']*)'|"([^"]*)\"""", command)]
-    words = re.findall(r"""[^\s'"`;|&<>()=,:]+""", command)
+    words = SHELL_WORD.findall(command)
+    quoted = [single or double for single, double in QUOTED_TEXT.findall(command)]
+    found = set()
     for word in words + quoted:
-        if (name := inside(root, word)) in (None, "."):
+        name = relative_name(root, word)
+        if name is None or name == ".":
             continue
-        globs = (str(name), f"{word.replace('.', '/')}.py", *[f"{name}/**"] * folders_too)
+        module_file = f"{word.replace('.', '/')}.py"
+        globs: tuple[str, ...] = (name, module_file)
+        if folders_too:
+            globs += (f"{name}/**",)
         matching = {file for file in files if covers(globs, file)}
         if not matching and word in words and SCRIPT.fullmatch(word):
             warnings.append(f"{word}, which a command names, is not on disk")

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .records import Record
 
-ModelSpec = str | dict[str, Any] | None  # as for `context.conversation`; None is the run's model
+ModelSpec = str | dict[str, Any] | None  # None means the run's model.
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Sample:
     """One request to measure."""
 
     folder: Path  # a checkout of the files to measure; leave it as it is
-    artifacts: Path  # exists. `baseline/`, `iteration-NNN/benchmark/`, or for repeats a subfolder
+    artifacts: Path  # an existing folder for this sample's logs and other files
     key: str  # never shared by two samples, and the same when a resumed run asks again
 
 
@@ -46,13 +46,16 @@ class MeasureError(Exception):
         self.verdict = verdict
 
 
-Metric = Callable[[Sample], Measurement]  # any callable object; may raise MeasureError
-# Given the samples of the candidate and of the incumbent: why not to keep it, or None.
+Metric = Callable[[Sample], Measurement]  # It may raise MeasureError.
+# A veto gets the samples of the candidate and of the incumbent. It returns a reason to discard
+# the candidate, or None.
 Veto = Callable[[list[Measurement], list[Measurement]], str | None]
 
 
 @dataclass(frozen=True)
 class Gate:
+    """A command that must exit with 0. If it is not required, a failure is only reported."""
+
     name: str
     command: str
     required: bool = True
@@ -68,10 +71,17 @@ class Rule:
     pairs: int = 5  # at most this many fresh (candidate, incumbent) pairs confirm; 2 or more
     min_gain: float = 0.0
 
+    @property
+    def direction(self) -> str:
+        return "higher" if self.higher_is_better else "lower"
+
 
 @dataclass(frozen=True)
 class Stop:
-    """Checked between experiments, over all attempts at a run. The budget applies besides."""
+    """When the loop ends. This is checked between experiments, and counts on across a resume.
+
+    The run's budget applies as well.
+    """
 
     iterations: int | None = None  # 0 measures the baseline and no more
     target: float | None = None
@@ -82,6 +92,8 @@ class Stop:
 
 @dataclass(frozen=True)
 class FileRule:
+    """Changes who reviews a candidate that touches a file matching `pattern`."""
+
     pattern: str
     reduced: bool = False  # if such rules cover every changed file, the first reviewer is enough
     extra_reviewers: tuple[str, ...] = ()
@@ -110,7 +122,10 @@ class Review:
 
 @dataclass(frozen=True)
 class Settings:
-    """Names and globs start at `source`. Other paths are absolute, and may lie anywhere."""
+    """All that the loop needs. File names and globs are relative to `source`.
+
+    Other paths are absolute, and may lie anywhere.
+    """
 
     source: Path  # unless it is a repository's root, a private repository is made from it
     editable: tuple[str, ...]  # globs
@@ -136,16 +151,21 @@ class Settings:
     description: str = ""  # added to the goal, for the checkers too
 
     apply: bool = False  # copy each keep back to `source`, except files changed meanwhile
-    results_file: Path | None = None  # absent: results.tsv in the timestamped folder
+    results_file: Path | None = None  # by default, results.tsv in the timestamped folder
     results_dialect: str = "v2"  # of a new file; see ledger.py
     config: dict[str, Any] = field(default_factory=dict)  # further fields of config.json
-    # Called after the baseline and each experiment, to add to the report while there is time.
+    # This is called after the baseline and after each experiment, so that a driver can add to the
+    # report before the run is stopped.
     on_progress: Callable[[Result], None] | None = None
+
+    @property
+    def mode(self) -> str:
+        return "execution" if self.units else "loop"
 
 
 @dataclass(frozen=True)
 class Result:
-    """The loop has by now written its artifacts, and its report section with the chart."""
+    """What the loop has found. Its artifacts and its section of the report are already written."""
 
     folder: Path  # the timestamped one
     baseline: list[Measurement]

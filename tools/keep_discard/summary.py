@@ -1,4 +1,4 @@
-"""What a person reads afterwards. Nothing here starts a process, so it works after a stop too."""
+"""Write what a person reads afterwards. No process starts here, so it works after a stop too."""
 
 import os
 from collections import Counter
@@ -7,17 +7,17 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import quote
 
-from harness import report
 from harness.context import Context
 from harness.util.text import clip, dollars, fenced, inline, one_line, table
 
 from . import noise
-from .records import Record, last_keep, number, save
+from .records import Record, format_value, last_keep, save_artifact
 from .repository import Repository
 from .settings import Result, Settings
 
 MAX_TABLE_ROWS = 60
 MAX_DIFF_CHARS = 12_000
+# These fields of a record matter only to the loop, so decision.json leaves them out.
 BOOKKEEPING = ("number", "groups", "by_products", "outputs", "ledger_text", "ledger_offset")
 
 
@@ -25,20 +25,27 @@ class Summary:
     def __init__(
         self, context: Context, settings: Settings, repository: Repository, output: Path
     ) -> None:
-        self._context, self._settings, self._output = context, settings, output
-        self._branch, self._home = repository.branch, repository.home
-        self._has_chart = bool(settings.metric and find_spec("matplotlib"))
+        self._context = context
+        self._settings = settings
+        self._output = output
+        self._branch = repository.branch
+        self._home = repository.home
+        self._has_chart = settings.metric is not None and find_spec("matplotlib") is not None
 
     def save_decision(self, record: Record) -> None:
-        facts = {key: value for key, value in asdict(record).items() if key not in BOOKKEEPING}
-        file = record.folder(self._output) / ("decision.json" if record.number else "baseline.json")
-        save(self._context, file, {"iteration": record.number, **facts})
+        decision = {"iteration": record.number, **asdict(record)}
+        for key in BOOKKEEPING:
+            del decision[key]
+        name = "baseline.json" if record.number == 0 else "decision.json"
+        save_artifact(self._context, record.folder(self._output) / name, decision)
 
     def write(self, records: list[Record], stopped: str | None) -> Result:
-        best, usage = last_keep(records), report.result(self._context.run.journal.events)["usage"]
-        kept = sum(record.kept for record in records[1:])
-        facts = {
-            "run": self._context.run.id,
+        """Write run-summary.json and the report's section. `stopped` is why the loop ended."""
+        best = last_keep(records)
+        usage = self._context.usage()
+        kept = _count_keeps(records)
+        summary = {
+            "run": self._context.run_id,
             "stopped": stopped,
             "iterations": len(records) - 1,
             "kept": kept,
@@ -55,7 +62,7 @@ class Summary:
             "usage": usage,
             "seconds": round(self._context.deadline.clock.elapsed(), 1),
         }
-        save(self._context, self._output / "run-summary.json", facts)
+        save_artifact(self._context, self._output / "run-summary.json", summary)
         lines = self._lines(records, stopped)
         cost = f"Cost: {dollars(usage['cost_usd'])} for {usage['llm_calls']} model calls."
         self._context.report("Experiments", self._markdown(records, [*lines, cost]))
@@ -64,46 +71,69 @@ class Summary:
 
     def draw(self, records: list[Record]) -> None:
         if self._has_chart:
+            # Import it only now, because matplotlib is optional and slow to load.
             from .chart import draw
 
             draw(self._output / "progress.png", self._settings, records)
 
     def _lines(self, records: list[Record], stopped: str | None) -> list[str]:
-        first, best, tried = records[0].value, last_keep(records).value, records[1:]
-        lines = [f"Kept {sum(record.kept for record in tried)} of {len(tried)} experiments."]
-        if first is not None and best is not None:
-            change = f" ({(best - first) / abs(first):+.1%})" if first and best != first else ""
-            name = one_line(self._settings.metric_name)
-            lines.append(f"{name}: baseline {number(first)}, best {number(best)}{change}.")
-        if verdicts := Counter(record.verdict for record in tried if not record.kept):
+        baseline = records[0].value
+        best = last_keep(records).value
+        experiments = records[1:]
+        lines = [f"Kept {_count_keeps(records)} of {len(experiments)} experiments."]
+        if baseline is not None and best is not None:
+            values = f"baseline {format_value(baseline)}, best {format_value(best)}"
+            if baseline != 0 and best != baseline:
+                values += f" ({(best - baseline) / abs(baseline):+.1%})"
+            lines.append(f"{one_line(self._settings.metric_name)}: {values}.")
+        verdicts = Counter(record.verdict for record in experiments if not record.kept)
+        if verdicts:
             counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
             lines.append(f"Discarded: {counts}.")
-        lines += [f"Stopped: {stopped}."] if stopped else []
-        return [*lines, f"Branch: {self._branch} in {self._home}", f"Records: {self._output}"]
+        if stopped:
+            lines.append(f"Stopped: {stopped}.")
+        lines.append(f"Branch: {self._branch} in {self._home}")
+        lines.append(f"Records: {self._output}")
+        return lines
 
     def _markdown(self, records: list[Record], lines: list[str]) -> str:
         parts = ["\n".join(f"- {inline(line)}" for line in lines)]
         if self._has_chart:
-            reports = self._context.run.plan.project.report("any").parent
-            link = quote(Path(os.path.relpath(self._output / "progress.png", reports)).as_posix())
+            reports = self._context.plan.project.report("any").parent
+            link = quote(os.path.relpath(self._output / "progress.png", reports))
             parts.append(f"![Discards, keeps, the running best and the noise band]({link})")
         elif self._settings.metric:
             parts.append("For a chart, install the `plot` extra.")
-        recent = len(records) - MAX_TABLE_ROWS
-        shown = [record for record in records if record.kept or record.number >= recent]
-        rows = [
-            (r.number, r.decision, number(r.value), one_line(r.hypothesis, 160), _why(r))
-            for r in shown
-        ]
+
+        # The table shows every keep, but only the recent discards.
+        first_recent = len(records) - MAX_TABLE_ROWS
+        rows = []
+        for record in records:
+            if record.kept or record.number >= first_recent:
+                value = format_value(record.value)
+                hypothesis = one_line(record.hypothesis, 160)
+                rows.append((record.number, record.decision, value, hypothesis, _why(record)))
         parts.append(table(["#", "Decision", "Value", "Hypothesis", "Why"], rows))
-        if len(shown) < len(records):
-            parts.append(f"{len(records) - len(shown)} earlier discards are in the records.")
-        if (best := self._output / "best.diff").exists():
-            diff = clip(best.read_text(encoding="utf-8"), MAX_DIFF_CHARS)
+        if len(rows) < len(records):
+            parts.append(f"{len(records) - len(rows)} earlier discards are in the records.")
+
+        best_diff = self._output / "best.diff"
+        if best_diff.exists():
+            diff = clip(best_diff.read_text(encoding="utf-8"), MAX_DIFF_CHARS)
             parts += ["### The best version against the baseline", fenced(diff, "diff")]
         return "\n\n".join(parts)
 
 
+def _count_keeps(records: list[Record]) -> int:
+    """Count the experiments that were kept. The baseline is not one of them."""
+    return len([record for record in records[1:] if record.kept])
+
+
 def _why(record: Record) -> str:
-    red = f" (advisory gates red: {', '.join(record.advisories)})" if record.advisories else ""
-    return ": ".join(filter(None, (record.verdict, one_line(record.reason, 160)))) + red
+    why = record.verdict
+    reason = one_line(record.reason, 160)
+    if reason:
+        why += f": {reason}"
+    if record.advisories:
+        why += f" (advisory gates red: {', '.join(record.advisories)})"
+    return why

@@ -1,0 +1,63 @@
+"""Give each conversation its own copy of the files, and say what must be guarded in it."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from harness import logger
+from harness.context import Context
+from harness.system.workspace import Workspace
+
+from .repository import Repository, covers
+from .settings import ModelSpec, Settings
+
+
+def workspace_for(
+    context: Context,
+    settings: Settings,
+    repository: Repository,
+    name: str,
+    version: str,
+    model: ModelSpec,
+) -> Workspace:
+    """Copy `version` to a folder called `name`, with the paths that gate and sandbox must guard."""
+    folder = repository.copy_for_model(name, version)
+    workspace = context.workspace_at(folder, settings.editable)
+    if context.runs_own_tools(model):
+        # Add no guarded files and no links, because an agent CLI is kept out of a folder that has
+        # any. What it changes is checked in the diff instead.
+        return workspace
+    root = workspace.root
+    repository.link_data(root)
+
+    # A file that is named without a wildcard is guarded even if it does not exist yet.
+    files = set(repository.files(version))
+    for glob in settings.protected + settings.hidden:
+        if "*" not in glob and "?" not in glob:
+            files.add(glob)
+
+    protected: list[Path] = []
+    hidden: list[Path] = []
+    for file in sorted(files):
+        if covers(settings.hidden, file):
+            hidden += [root / file, settings.source / file]
+        elif covers(settings.protected, file) and covers(settings.editable, file):
+            protected.append(root / file)
+    if settings.hidden:
+        # Hide every other place that would give the hidden files away, because a command in the
+        # sandbox can read most of the disk.
+        hidden += [
+            repository.home,
+            repository.worktree,
+            settings.output_dir,
+            root.with_name("incumbent"),
+            context.run_folder / logger.FILE_NAME,
+        ]
+    # A folder that holds the copy itself has to stay visible.
+    hidden = [path for path in hidden if not root.is_relative_to(path)]
+    hidden.sort(reverse=True)
+    return replace(
+        workspace,
+        forbidden=settings.protected,
+        protected=(*workspace.protected, *protected),
+        hidden=(*workspace.hidden, *hidden),
+    )
