@@ -15,8 +15,8 @@ from harness.errors import ToolError
 from harness.parsing.shell_words import plain_words
 from harness.policy import Policy
 from harness.system.workspace import Workspace
-from harness.util.globs import matches
 from harness.tools import Tool
+from harness.util.globs import matches
 
 WRITE = call("write_file", path="a.md", content="new\n")
 PEEK = """NAME = "peek"

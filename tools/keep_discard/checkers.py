@@ -9,8 +9,9 @@ from harness.context import Context
 from harness.errors import ModelFailure
 from harness.models.structured import ask_for
 from harness.services import Conversation
-from harness.system.workspace import Workspace, matches
+from harness.system.workspace import Workspace
 from harness.util.deadline import run_in_parallel
+from harness.util.globs import matches
 
 from . import evidence, prompts
 from .copies import workspace_for

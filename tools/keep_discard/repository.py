@@ -12,7 +12,8 @@ from pathlib import Path
 
 from harness.context import Context
 from harness.errors import ToolError
-from harness.system.workspace import NOT_WALKED, is_env_file, matches
+from harness.system.workspace import NOT_WALKED, is_env_file
+from harness.util.globs import matches
 
 from .settings import Settings
 
