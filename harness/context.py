@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,6 +9,7 @@ from harness import changes
 from harness.approval import BY_NOBODY, AlwaysYes
 from harness.config import ModelSpec
 from harness.errors import ToolError
+from harness.models.visible_files import VisibleFiles
 from harness.services import Conversation, RunsOwnTools
 from harness.system.processes import Finished
 from harness.system.workspace import Workspace
@@ -53,7 +53,8 @@ class Context:
         if not file.exists():
             raise self._missing(name)
         if not file.is_file():
-            raise ToolError(advice.not_a_file(name, self._names_below(file)))
+            inside = self._visible().names(file, MAX_NAMES_COMPARED) if file.is_dir() else []
+            raise ToolError(advice.not_a_file(name, inside))
         size = file.stat().st_size
         if size > MAX_READ_BYTES:
             raise ToolError(f"{name} has {size:,} bytes; the limit is {MAX_READ_BYTES:,}")
@@ -88,7 +89,7 @@ class Context:
         top = self.resolve(path)
         if not top.exists():
             raise self._missing(self.name(top))
-        for file in self._services.visible_files(self._call.name, top, self._caller.workspace):
+        for file in self._visible().below(top, self._call.name):
             self.deadline.check()
             yield file
 
@@ -101,19 +102,13 @@ class Context:
         decision = self._services.policy.decide(tool, arguments, allowed, self._caller.workspace)
         return decision.action == "allow"
 
-    def _missing(self, name: str) -> ToolError:
-        can_write = "write_file" in self._caller.allowed_tools
-        return ToolError(advice.missing_file(name, self._names_below(self.workspace), can_write))
+    def _visible(self) -> VisibleFiles:
+        return self._services.visible_files(self._caller.allowed_tools, self._caller.workspace)
 
-    def _names_below(self, top: Path) -> list[str]:
-        """File names to suggest in an error, if the caller may be told any."""
-        workspace = self._caller.workspace
-        if not top.is_dir() or not self._services.may_see_names(
-            self._caller.allowed_tools, workspace
-        ):
-            return []
-        files = self._services.visible_files("list_files", top, workspace)
-        return [workspace.name(file) for file in islice(files, MAX_NAMES_COMPARED)]
+    def _missing(self, name: str) -> ToolError:
+        others = self._visible().names(self.workspace, MAX_NAMES_COMPARED)
+        can_write = "write_file" in self._caller.allowed_tools
+        return ToolError(advice.missing_file(name, others, can_write))
 
     # Tools, models and commands
 

@@ -1,82 +1,30 @@
-"""What all conversations of a run share: the plan, and the services that are built from it.
+"""What all conversations of a run share: the journal, budget, policy, tools and models.
 
 A conversation can narrow the run's tools and workspace, and can never widen them.
 """
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from itertools import islice
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from harness.approval import Approver, Person
 from harness.budget import Budget
 from harness.changes import Changes
-from harness.config import Config, ModelSpec, ToolConfig
-from harness.errors import Halt, InputError, ToolError
+from harness.config import ModelSpec
+from harness.errors import Halt, ToolError
 from harness.history import History
 from harness.logger import Event, Journal
 from harness.models.base import Model, Setup
-from harness.models.prompts import MAX_NAMES_SHOWN
-from harness.parsing.criteria import Criterion
-from harness.policy import Policy
+from harness.models.visible_files import VisibleFiles
+from harness.plan import Plan
 from harness.system.processes import Finished, Processes
-from harness.system.project import Project
-from harness.system.sandbox import Sandbox
 from harness.system.workspace import Workspace
-from harness.task import Task
 from harness.tools import Call, Result, Tool
 from harness.util.deadline import Clock, Deadline
 from harness.util.output import line_stream
-from harness.util.secrets import Secrets
-
-
-@dataclass(frozen=True)
-class Plan:
-    """All that a run needs, read and checked before it spends anything. app/prepare.py makes it."""
-
-    file: Path
-    source: str
-    project: Project
-    config: Config  # the project's, with the front matter and --model worked in
-    task: Task  # an empty one for a program
-    secrets: Secrets
-    policy: Policy
-    workspace: Workspace
-    model: Model
-    other_model: Callable[[ModelSpec], Model]  # over this run's settings; raises InputError
-    sandbox: Sandbox = field(default_factory=Sandbox)
-    tools: Mapping[str, Tool] = field(default_factory=dict)
-    allowed: tuple[str, ...] = ()  # loaded, allowed by the task, and not blocked
-    criteria: tuple[Criterion, ...] = ()
-    memories: tuple[str, ...] = ()
-    model_flag: str | None = None
-    driver_arguments: Mapping[str, Any] = field(default_factory=dict)
-    driver_notes: tuple[str, ...] = ()
-    dry_run: bool = False
-    warnings: list[str] = field(default_factory=list)  # a driver's `check` may add to these
-
-    @property
-    def is_program(self) -> bool:
-        return self.file.suffix == ".py"
-
-    @property
-    def configured_tools(self) -> dict[str, ToolConfig | None]:
-        return self.config.tools or {}
-
-    def places_of_blocks(self) -> dict[str, str]:
-        """Where the task blocks each tool, as `file:line`, for errors."""
-        return {name: f"{self.file}:{line}" for line, name in self.task.blocked}
-
-    def need(self, problem: str | None) -> None:
-        """Name something that this machine lacks. It stops a real run, and warns a dry one."""
-        if not problem:
-            return
-        if not self.dry_run:
-            raise InputError(problem)
-        self.warnings.append(problem)
 
 
 class Conversation(Protocol):
@@ -247,46 +195,10 @@ class Services:
 
     # Files
 
-    def visible_files(self, tool: str, top: Path, workspace: Workspace) -> Iterator[Path]:
-        """The files at or below `top` that both `tool` and read_file may look at."""
-        files = workspace.walk(top) if top.is_dir() else [top]
-        for file in files:
-            self.deadline.check()
-            try:
-                real = workspace.resolve(file)
-            except ToolError:
-                continue
-            if not any(
-                self.policy.withholds(name, real, workspace) for name in (tool, "read_file")
-            ):
-                yield file
-
-    def may_see_names(self, allowed: Collection[str], workspace: Workspace) -> bool:
-        """May a model with these tools be told of files that it did not ask about?"""
-        if self.policy.blocks("list_files"):
-            return False
-        for name in ("list_files", "read_file"):
-            if name in allowed:
-                return (
-                    self.policy.decide(self.tools[name], {}, allowed, workspace).action == "allow"
-                )
-        return False
-
-    def overview(self, allowed: Collection[str], workspace: Workspace) -> list[str] | None:
-        """Names for the system prompt: every file if there are few, and else the top level."""
-        if not self.may_see_names(allowed, workspace):
-            return None
-        enough = MAX_NAMES_SHOWN + 1
-        files = list(islice(self.visible_files("list_files", workspace.root, workspace), enough))
-        if len(files) < enough:
-            return [workspace.name(file) for file in files]
-        names = []
-        for entry in workspace.top_level():
-            if any(self.visible_files("list_files", entry, workspace)):
-                names.append(f"{entry.name}/" if entry.is_dir() else entry.name)
-            if len(names) == enough:
-                break
-        return names
+    def visible_files(self, allowed: Collection[str], workspace: Workspace) -> VisibleFiles:
+        """The files that a conversation with these tools may learn of."""
+        tools = {name: self.tools[name] for name in allowed}
+        return VisibleFiles(self.policy, tools, workspace, self.deadline)
 
     def workspace_at(self, root: Path, editable: Iterable[str] | None = None) -> Workspace:
         """The run's protections around another root. Its own scratch folder is exempt from them."""

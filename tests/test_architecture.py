@@ -24,7 +24,7 @@ LAYERS = [
     "logger config parsing system",
     "task tools policy budget memory history approval changes",
     "models",
-    "services context evaluator report",
+    "plan services context evaluator report",
     "runner",
     "extras",
     "app",

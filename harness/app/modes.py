@@ -34,7 +34,7 @@ def work(services: Services, program_print: Callable[..., None] | None = None) -
 
 def _by_model(services: Services) -> Ending:
     plan = services.plan
-    names = services.overview(services.allowed_tools, plan.workspace)
+    names = services.visible_files(services.allowed_tools, plan.workspace).overview()
     offer_memory = prompts.should_offer_memory(plan.task, plan.model)
     system = prompts.system_prompt(names, plan.memories, offer_memory)
     conversation = open_conversation(services, "main", system=system)

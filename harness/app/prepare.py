@@ -20,8 +20,8 @@ from harness.parsing import tool_files
 from harness.parsing.arguments import Arguments
 from harness.parsing.criteria import parse_criterion
 from harness.parsing.program_file import check_program
+from harness.plan import Plan
 from harness.policy import Policy
-from harness.services import Plan
 from harness.system import sandbox
 from harness.system.processes import failure_of
 from harness.system.project import DEFAULT_POLICY, Project

@@ -17,9 +17,10 @@ from harness.errors import Halt, ModelFailure
 from harness.logger import Journal
 from harness.models.base import Model
 from harness.parsing import policy_names
+from harness.plan import Plan
 from harness.policy import Policy
 from harness.runner import Conversation
-from harness.services import Plan, Services
+from harness.services import Services
 from harness.system.project import Project
 from harness.system.workspace import Workspace
 from harness.task import Task

@@ -15,7 +15,8 @@ from harness.app.conversations import open_conversation
 from harness.approval import BY_NOBODY, AlwaysYes, Person
 from harness.errors import EXIT_CODES, Ending, Halt, InputError, ModelFailure
 from harness.logger import Journal
-from harness.services import Plan, Services
+from harness.plan import Plan
+from harness.services import Services
 from harness.system import liveness
 from harness.system.workspace import Snapshot, changed
 from harness.util import output

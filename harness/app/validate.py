@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from harness.errors import InputError, ToolError
 from harness.parsing import policy_names
-from harness.services import Plan
+from harness.plan import Plan
 from harness.util.inputs import suggest
 
 

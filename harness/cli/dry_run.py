@@ -6,7 +6,7 @@ from harness.cli import flags
 from harness.cli.results import json_without_a_run
 from harness.config import ToolConfig
 from harness.parsing.rules import describe
-from harness.services import Plan
+from harness.plan import Plan
 from harness.tools import Tool
 from harness.util.text import one_line, printable
 

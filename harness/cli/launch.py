@@ -16,7 +16,7 @@ from harness.cli.process import owned_by, signals_end, stdout_kept_clear
 from harness.cli.terminal import person_for
 from harness.errors import InputError
 from harness.parsing.tool_files import PACKAGE
-from harness.services import Plan
+from harness.plan import Plan
 from harness.system import liveness
 from harness.system.processes import detach
 from harness.util.event_lines import NO_CALLS

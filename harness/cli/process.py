@@ -47,6 +47,9 @@ def signals_end(deadline: Deadline, pass_on: bool = False) -> Iterator[None]:
 @contextmanager
 def stdout_kept_clear() -> Iterator[None]:
     """Send to stderr whatever a tool, or a process that it starts, writes to stdout."""
+    if sys.stdout is None or sys.stderr is None:  # The process was started with one closed.
+        yield
+        return
     sys.stdout.flush()
     original = os.dup(STDOUT)
     os.dup2(STDERR, STDOUT)

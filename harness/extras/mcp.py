@@ -11,7 +11,8 @@ from harness.errors import InputError
 from harness.extras.mcp_connection import Connection
 from harness.parsing import policy_names
 from harness.parsing.tool_files import discover
-from harness.services import Plan, Services
+from harness.plan import Plan
+from harness.services import Services
 from harness.tools import Tool
 from harness.util.inputs import suggest
 

@@ -77,7 +77,7 @@ class Embedded(Model):
     def _load(self, name: str, setup: Setup) -> None:
         try:
             folder = weights.prepare(name, self.secrets.get("HF_TOKEN"), setup)
-            facts = json.loads((folder / "config.json").read_bytes())
+            config = json.loads((folder / "config.json").read_bytes())
             template = _chat_template(folder)
             self._folder = folder
             self._start_engine()
@@ -85,7 +85,7 @@ class Embedded(Model):
             raise InputError(f"cannot load '{name}' as a folder or a hub model: {error}") from error
         self._format = CallFormat(tagged='"content": "<tool_call>"' in template)
         self._plain_system_prompt = "/system_override" in template
-        own_context = facts.get("max_position_embeddings", LARGEST_DEFAULT_CONTEXT)
+        own_context = config.get("max_position_embeddings", LARGEST_DEFAULT_CONTEXT)
         self._own_context = min(own_context, LARGEST_DEFAULT_CONTEXT)
 
     def _start_engine(self) -> None:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from harness.context import Context
-from harness.services import Plan
+from harness.plan import Plan
 
 from ..emoji_benchmark.settings import SHARED_PARAMETERS
 

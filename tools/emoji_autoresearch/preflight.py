@@ -5,7 +5,7 @@ import shutil
 
 from harness.context import Context
 from harness.errors import InputError
-from harness.services import Plan
+from harness.plan import Plan
 
 from .. import emoji_benchmark
 from ..emoji_benchmark import backends, report, skill

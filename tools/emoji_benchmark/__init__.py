@@ -8,7 +8,7 @@ import json
 from typing import Any
 
 from harness.context import Context
-from harness.services import Plan
+from harness.plan import Plan
 
 from . import backends, report, score, skill
 from .cases import is_smoke_test

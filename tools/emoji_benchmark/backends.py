@@ -10,7 +10,7 @@ from typing import NamedTuple
 from harness.errors import InputError
 from harness.models import prices
 from harness.models.providers import BACKENDS, HOSTED_DEFAULTS
-from harness.services import Plan
+from harness.plan import Plan
 from harness.util.inputs import nearest, suggest
 
 FORM = "provider:tier:label[:model[:reasoning_effort]]"

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from harness.errors import InputError
-from harness.services import Plan
+from harness.plan import Plan
 from harness.util.inputs import parse_yaml, read_text
 
 NAME = "emoji-witty-zh-tw"

@@ -8,7 +8,7 @@ from typing import Any
 
 from harness.context import Context
 from harness.errors import ToolError
-from harness.services import Plan
+from harness.plan import Plan
 
 NAME = "keep_discard"
 DESCRIPTION = "Run the experiments that the workspace's eara.yaml describes, and keep real gains."

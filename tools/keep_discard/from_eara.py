@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 
 from harness.context import Context
 from harness.errors import InputError
-from harness.services import Plan
+from harness.plan import Plan
 
 from . import eara
 from .command_metric import MetricCommand

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import InputError
-from harness.services import Plan
+from harness.plan import Plan
 
 from . import dry_run, ledger
 from .eara import FILE_NAME

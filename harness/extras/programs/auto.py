@@ -46,10 +46,9 @@ class Auto:
         workspace = None
         if cwd is not None:
             workspace = self._workspace_for(name, os.fspath(cwd))
-        overview = services.overview(
-            services.narrowed_to(wanted), workspace or services.plan.workspace
-        )
-        system = system_prompt(overview, services.plan.memories, offer_memory=False)
+        allowed = services.narrowed_to(wanted)
+        files = services.visible_files(allowed, workspace or services.plan.workspace)
+        system = system_prompt(files.overview(), services.plan.memories, offer_memory=False)
         conversation = services.open_conversation(
             name, system=system, model=model, tools=wanted, workspace=workspace
         )
