@@ -12,7 +12,11 @@ from pathlib import Path
 def quantize(weights: Path, target: Path) -> None:
     import mistralrs
 
-    model = mistralrs.Which.Plain(model_id=str(weights), write_uqff=str(target / "model.uqff"))
+    model = mistralrs.Which.Plain(
+        model_id=str(weights),
+        write_uqff=str(target / "model.uqff"),
+        dtype=mistralrs.ModelDType.BF16,  # Weights come in this type, and any other needs a copy.
+    )
     mistralrs.Runner(which=model, in_situ_quant="Q4K", token_source="none")
     for template in weights.glob("*.jinja"):
         shutil.copy(template, target)
