@@ -1,5 +1,6 @@
 import json
 import os
+import pty
 import subprocess
 import sys
 import time
@@ -127,6 +128,14 @@ def no_real_keys(monkeypatch):
         if name.endswith(("_API_KEY", "_API_BASE", "_BASE_URL")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+
+
+@pytest.fixture
+def keyboard(monkeypatch):
+    ours, theirs = pty.openpty()
+    with open(theirs) as terminal, open(ours, "w", buffering=1) as keys:
+        monkeypatch.setattr("sys.stdin", terminal)
+        yield keys
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 """The gate, both ways: it stops the bad call and lets the good one through."""
 
 import os
-import pty
 import random
 import shlex
 import subprocess
@@ -223,14 +222,6 @@ def test_without_a_terminal_approval_is_denied_at_once(project, server, monkeypa
         ran = project.run(WRITE, "Done.", flags=[])
     assert project.statuses() == ["denied"]
     assert all("--yes" in text for text in (server.results()[0], ran.err, project.report()))
-
-
-@pytest.fixture
-def keyboard(monkeypatch):
-    ours, theirs = pty.openpty()
-    with open(theirs) as terminal, open(ours, "w", buffering=1) as keys:
-        monkeypatch.setattr("sys.stdin", terminal)
-        yield keys
 
 
 def test_a_person_sees_the_diff_and_answers_no_yes_or_always(project, keyboard):

@@ -6,7 +6,6 @@ names, so that they stay as they are when the code moves.
 
 import inspect
 import json
-import pty
 import re
 import subprocess
 import sys
@@ -66,14 +65,6 @@ def files_in(folder):
 def succeeds(ran):
     assert ran.code == 0, ran.out + ran.err
     return ran
-
-
-@pytest.fixture
-def keyboard(monkeypatch):
-    ours, theirs = pty.openpty()
-    with open(theirs) as terminal, open(ours, "w", buffering=1) as keys:
-        monkeypatch.setattr("sys.stdin", terminal)
-        yield keys
 
 
 # Stored runs. Only one test resumes each: a resume ends the commands of any run with the same id.
