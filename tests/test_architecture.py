@@ -29,7 +29,7 @@ LAYERS = [
     "extras",
     "app",
     "cli",
-    "__init__ __main__",
+    "__init__ __main__ commands",
 ]
 LAYER_OF = {name: number for number, names in enumerate(LAYERS) for name in names.split()}
 # The example tool is a file that `init` copies, and no part of the harness.

@@ -506,3 +506,11 @@ def test_every_flag_of_the_shipped_drivers_is_still_accepted(project, driver, fl
     )
     project.write("task.md", f"---\nworkspace: {folder}\n---\n{project.read('task.md')}")
     succeeds(project.run(flags=["--dry-run", *flags.split()]))
+
+
+def test_the_commands_that_the_release_installed_still_start():
+    from harness.commands.cli import auto_run, main
+
+    with pytest.raises(SystemExit) as leaving:
+        main(["--version"])
+    assert leaving.value.code == 0 and callable(auto_run)

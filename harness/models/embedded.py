@@ -19,8 +19,8 @@ from harness.util.text import one_line
 
 DEFAULT = "HuggingFaceTB/SmolLM3-3B"
 TINY = "HuggingFaceTB/SmolLM2-135M-Instruct"
-# The default model's peak memory while it is quantized, and when it runs from the copy.
-MEMORY_TO_QUANTIZE = 12 * weights.GIGABYTE
+# The memory that the default model needs while it is quantized, and when it runs from the copy.
+MEMORY_TO_QUANTIZE = 9 * weights.GIGABYTE
 MEMORY_TO_RUN = 7 * weights.GIGABYTE
 CACHE_SHARE = 1 / 3  # of the memory that is still free once the model is loaded
 LARGEST_DEFAULT_CONTEXT = 8_192  # on a CPU, reading that much takes minutes
@@ -54,7 +54,7 @@ class Embedded(Model):
         return self.config.max_tokens or min(1_024, super().max_tokens)
 
     def problem(self) -> str | None:
-        if find_spec("mistralrs"):
+        if find_spec("mistralrs") and find_spec("psutil"):
             return None
         return (
             f"{self.label} needs the `local` extra (pip install '.[local]'), or put a key in .env"
