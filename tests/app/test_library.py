@@ -92,7 +92,11 @@ def test_a_signal_gets_a_report_and_then_reaches_the_host(project, server, numbe
     project.write(
         "hang.py", "def reply(messages):\n    open('begun', 'w'); __import__('time').sleep(99)"
     )
-    host = "import harness\nfor _ in 'ab': harness.run_task('task.md', model='scripted/hang.py')"
+    host = (
+        "import harness, signal\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.\n"
+        "for _ in 'ab': harness.run_task('task.md', model='scripted/hang.py')"
+    )
     argv = [sys.executable, "-c", host]
     with subprocess.Popen(argv, env=host_env(), stderr=subprocess.DEVNULL) as child:
         wait_until((project.root / "begun").exists)
