@@ -59,7 +59,8 @@ class CallFormat:
 
     def grammar(self, messages: list[Message], tools: list[Tool], require_call: bool) -> str:
         """A Lark grammar for the next reply: one call, with arguments that fit its schema."""
-        choices = next_calls(messages, tools, require_call)
+        # A model that was not trained on calls rambles if it may not repeat, so let it.
+        choices = next_calls(messages, tools, require_call, bar_repeats=self.tagged)
         schemas = [_call_schema(tool, index) for index, tool in enumerate(choices)]
         call = "%json " + json.dumps({"anyOf": schemas, "x-guidance": JSON_STYLE})
         if self.tagged:

@@ -24,13 +24,16 @@ ANSWER_TOOL: Tool = {
 }
 
 
-def next_calls(messages: list[Message], tools: list[Tool], require_call: bool) -> list[Tool]:
+def next_calls(
+    messages: list[Message], tools: list[Tool], require_call: bool, bar_repeats: bool
+) -> list[Tool]:
     """Return the tools that the next reply may call, some with fewer paths to choose from."""
     choices = {tool["name"]: tool for tool in [*tools, ANSWER_TOOL]}
     if _takes_a_path(choices.get("read_file")):
         choices = _looking_first(choices, messages)
-    # At temperature 0, a model that has repeated itself once would do so for ever.
-    barred = [_repeated_tool(messages)]
+    barred = []
+    if bar_repeats:  # At temperature 0, a model that has repeated itself once does so for ever.
+        barred.append(_repeated_tool(messages))
     if require_call:
         barred.append(ANSWER_TOOL["name"])
     allowed = [tool for name, tool in choices.items() if name not in barred]

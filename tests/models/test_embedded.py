@@ -159,7 +159,7 @@ def conversation(task, *calls):
 
 def choices(task, *calls, require_call=False):
     """Each tool that may be called next, with the paths that it is held to."""
-    allowed = next_calls(conversation(task, *calls), TOOLS, require_call)
+    allowed = next_calls(conversation(task, *calls), TOOLS, require_call, bar_repeats=True)
     return {t["name"]: t["parameters"]["properties"].get("path", {}).get("enum") for t in allowed}
 
 
