@@ -15,6 +15,7 @@ from scripted import call
 
 from harness import __version__
 from harness.cli import init
+from harness.models.embedded import TINY
 
 LEFTOVERS = (
     *(".env", "tasks/.env", "logs/run/journal.jsonl", "reports/run.md", "workspace/hello.md"),
@@ -158,7 +159,7 @@ def test_only_harness_is_installed_and_no_leftover(installed):
     names = {path.name for path in installed.packages.iterdir()} - {"borrowed.pth"}
     assert names == {"harness", f"agent_harness-{__version__}.dist-info"}
     assert not leftovers_in(installed.packages)
-    code = "from harness import tools; print(tools.BUNDLED)"
+    code = "from harness.parsing import tool_files; print(tool_files.BUNDLED)"
     bundled = Path(installed.run("python", "-c", code).strip())
     assert bundled == (installed.packages / "harness/bundled").resolve()
 
@@ -184,6 +185,7 @@ def test_every_starter_task_passes_a_dry_run(installed):
 
 @pytest.mark.real
 def test_the_hello_task_runs_on_the_embedded_model(installed):
-    result = json.loads(installed.run("agent-harness", "run", "tasks/hello.md", "--yes", "--json"))
+    words = ["run", "tasks/hello.md", "--yes", "--json", "--model", f"local/{TINY}"]
+    result = json.loads(installed.run("agent-harness", *words))
     assert result["outcome"] == "done" and all(check["met"] for check in result["checks"])
     assert len((installed.project / "workspace/hello.md").read_text().split()) >= 2
