@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.models.next_calls import ANSWER_TOOL, Tool, next_calls
+from harness.models.prompts import shortest
 from harness.util.transcript import Message
 
 # Left free to pad its JSON, a small model can write spaces for ever. Lenient leaves a keyword that
@@ -82,7 +83,7 @@ class CallFormat:
         if self.tagged:
             signatures = "\n".join(str(_signature(tool)) for tool in tools)
             return f"{TAGGED_INSTRUCTIONS.format(tools=signatures)}\n\n{text}"
-        lines = [text, "Reply with one tool call in JSON. The tools:"]
+        lines = [shortest(text), "Reply with one tool call in JSON. The tools:"]
         for tool in tools:
             parameters = ", ".join(tool["parameters"].get("properties", {}))
             lines.append(f"- {tool['name']}({parameters}): {tool['description']}")

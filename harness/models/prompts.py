@@ -24,6 +24,10 @@ SYSTEM_PROMPT = (
     "Do every part of the task, copy text exactly, and change nothing else. "
     "When the task is done, reply with a short final answer."
 )
+SHORTEST_SYSTEM_PROMPT = (
+    "You carry out the user's task with the tools that you are given. "
+    "When it is done, reply with a short final answer."
+)
 MEMORY_PROMPT = (
     "If the user asks you to remember something, or later runs must know it, "
     "add it to that answer on a line that starts with MEMORY and a colon."
@@ -49,6 +53,7 @@ UNKNOWN = Result(
     "unknown", "This call was interrupted and its outcome is unknown. Check before you repeat it."
 )
 SKIPPED = Result("skipped", "Not run.")
+FOLDER_EMPTY = "Your folder is empty."
 FOLDER_HOLDS = "Your folder holds: "
 MAX_NAMES_SHOWN = 20
 
@@ -63,6 +68,12 @@ def system_prompt(names: list[str] | None, memories: Sequence[str], offer_memory
     if memories:
         parts.append(_listed("Notes from earlier runs", memories))
     return "\n".join(parts)
+
+
+def shortest(system: str) -> str:
+    """A system prompt without the advice and the overview, which only distract a tiny model."""
+    lines = system.replace(SYSTEM_PROMPT, SHORTEST_SYSTEM_PROMPT).split("\n")
+    return "\n".join(line for line in lines if not line.startswith((FOLDER_HOLDS, FOLDER_EMPTY)))
 
 
 def should_offer_memory(task: Task, model: Model) -> bool:
@@ -153,7 +164,7 @@ def judging(
 def _what_is_there(names: list[str]) -> str:
     """Quote each name, so that none can pass for a sentence of ours."""
     if not names:
-        return "Your folder is empty."
+        return FOLDER_EMPTY
     shown = [json.dumps(one_line(name, 80), ensure_ascii=False) for name in names[:MAX_NAMES_SHOWN]]
     if len(names) > MAX_NAMES_SHOWN:
         shown.append("and more")

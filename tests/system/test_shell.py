@@ -1,6 +1,7 @@
 """Commands: no keyboard, no keys, capped output and no survivors, even with no sandbox."""
 
 import tracemalloc
+from contextlib import suppress
 
 import pytest
 from conftest import KEY, is_alive, wait_until
@@ -79,3 +80,14 @@ def test_a_missing_sandbox_is_loud_or_fatal(project, monkeypatch, mode, code):
     project.configure(policy={"sandbox": mode})
     ran = project.run()
     assert ran.code == code and ("NO SANDBOX" if code == 0 else "sandbox is required") in ran.err
+
+
+def test_a_child_ends_with_its_command_and_not_only_with_the_run(project, server):
+    def look_and_answer(body):
+        with suppress(AssertionError):
+            wait_until(lambda: not is_alive(project.read("workspace/pid")), seconds=10)
+        return "alive" if is_alive(project.read("workspace/pid")) else "ended"
+
+    project.configure(policy={"sandbox": "off"})
+    ran = project.run(call("run_shell", command="sleep 300 & echo $! > pid"), look_and_answer)
+    assert ran.out == "ended\n"

@@ -58,6 +58,11 @@ def test_one_cap_holds_for_every_result(project):
     assert f"{100_000 - text.count('x')} characters cut" in text
 
 
+def test_the_cap_never_cuts_a_key_in_half(project):
+    add_tool(project, f"return 'x' * 9_950 + '{KEY}' + 'x' * 50_000")
+    assert KEY[:8] not in result_of(project, call("mine"))
+
+
 @pytest.mark.parametrize("arguments", [{"n": "one"}, {"n": True}, {"m": 1}, {"context": 1}])
 def test_arguments_are_validated_before_the_gate(project, arguments):
     add_tool(project, "return n")
