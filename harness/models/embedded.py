@@ -97,7 +97,7 @@ class Embedded(Model):
             shards = sorted(file.name for file in self._folder.glob("*.uqff"))
             if shards:
                 model = mistralrs.Which.Plain(model_id=folder, from_uqff=shards)
-            elif weights.is_small(self._folder):  # On a CPU, full precision is fastest.
+            elif weights.is_light(self._folder):  # On a CPU, full precision is fastest.
                 model = mistralrs.Which.Plain(model_id=folder, dtype=mistralrs.ModelDType.F32)
             else:
                 model = mistralrs.Which.Plain(model_id=folder)

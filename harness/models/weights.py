@@ -37,7 +37,7 @@ def prepare(name: str, token: str | None, setup: Setup) -> Path:
         folder = Path(name).expanduser()
         if not folder.is_dir():
             folder = _download(name, token, setup)
-        if is_small(folder) or _is_quantized_already(folder):
+        if is_light(folder) or _is_quantized_already(folder):
             return folder
         _quantize(folder, copy, setup)
     return copy
@@ -59,7 +59,8 @@ def quantized_folder(name: str) -> Path:
     return Path(constants.HF_ASSETS_CACHE, "agent-harness", f"{folder.name}-q4k-{digest}")
 
 
-def is_small(folder: Path) -> bool:
+def is_light(folder: Path) -> bool:
+    """Are the weights few enough to run as they are, without quantizing?"""
     return _weights_bytes(folder) < QUANTIZE_FROM_BYTES
 
 
