@@ -187,7 +187,8 @@ class PolicyFile(Section):
     workspace_root: Word | None = None
     sandbox: SandboxMode | None = None
     network: bool = False  # for commands in the sandbox
-    writable: list[Word] = []  # more folders for commands in the sandbox
+    readable: list[Word] = []  # more files and folders that commands may read
+    writable: list[Word] = []  # more folders that they may change
     devices: list[Word] = []  # globs below /dev for commands in the sandbox, such as GPUs
     pass_env: list[Word] = []  # keys and .env values that commands may see
 

@@ -1,6 +1,5 @@
 """Read and check all that a run needs, before it spends anything. `--dry-run` stops after this."""
 
-import shutil
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -11,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from harness import memory
-from harness.app import validate
+from harness.app import confine, validate
 from harness.app.backends import check_caps, create_model
 from harness.app.guidance import with_guidance
 from harness.app.options import Options
@@ -25,11 +24,8 @@ from harness.parsing.criteria import parse_criterion
 from harness.parsing.program_file import check_program
 from harness.plan import Plan
 from harness.policy import Policy
-from harness.system import sandbox
-from harness.system.processes import failure_of
 from harness.system.project import DEFAULT_POLICY, Project
-from harness.system.sandbox import Sandbox
-from harness.system.workspace import CREDENTIALS, Workspace
+from harness.system.workspace import Workspace
 from harness.task import Task, parse_task
 from harness.tools import Tool
 from harness.util.inputs import read_text
@@ -97,7 +93,7 @@ def _prepare_unfilled(options: Options, environment: Mapping[str, str], dry_run:
     plan = with_guidance(with_tools(plan, options.tools))
     validate.prose(plan)
     validate.rules(plan.policy, plan.tools)
-    return replace(plan, sandbox=_sandbox(plan))
+    return replace(plan, sandbox=confine.sandbox_for(plan))
 
 
 def with_params(plan: Plan, given: Mapping[str, str]) -> Plan:
@@ -253,41 +249,8 @@ def _workspace(
             raise InputError(f"the workspace {root} lies in {path}, which no tool may change")
     if root.exists() and not root.is_dir():
         raise InputError(f"the workspace {root} is not a folder")
-    hidden = [project.path(".env"), *(project.path(f"~/{name}") for name in CREDENTIALS)]
+    hidden = [project.path(".env"), *confine.secrets_in(root)]
     return Workspace(root, tuple(protected), tuple(hidden))
-
-
-def _sandbox(plan: Plan) -> Sandbox:
-    """Use the strictest mode that any layer sets, with all that any layer grants."""
-    layers = plan.policy.layers.values()
-    modes = {layer.sandbox for layer in layers}
-    mode = next((mode for mode in ("required", "auto", "off") if mode in modes), "auto")
-    program = shutil.which("bwrap") or ""
-    problem = None
-    if mode != "off" and not program:
-        problem = "it is not installed"
-    elif mode != "off":
-        problem = failure_of([*sandbox.base_command(program), "/bin/sh", "-c", ":"])
-
-    if problem:
-        problem = sandbox.with_remedy(problem)
-    if problem and mode == "required":
-        plan.need(f"policy.sandbox is required, but bubblewrap does not work here: {problem}")
-    elif problem and "run_shell" in plan.tools:
-        plan.warnings.append(
-            f"NO SANDBOX: the model's commands can do all that you can. Bubblewrap: {problem}"
-        )
-    writable: list[Path] = []
-    pass_env: list[str] = []
-    devices: list[str] = []
-    for layer in layers:
-        devices += layer.devices
-        writable += map(plan.project.path, layer.writable)
-        pass_env += layer.pass_env
-    network = any(layer.network for layer in layers)
-    return Sandbox(
-        mode, program, problem, network, tuple(writable), tuple(pass_env), tuple(devices)
-    )
 
 
 def _with_driver(plan: Plan, driver: Tool) -> Plan:

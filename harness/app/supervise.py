@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from harness import logger, report
-from harness.app import modes
+from harness.app import confine, modes
 from harness.app.beginning import begin
 from harness.app.conversations import open_conversation
 from harness.app.inbox import Inbox
@@ -33,6 +33,7 @@ def open_run(
     plan: Plan, person: Person, folder: Path | None = None, resume: bool = False
 ) -> Iterator[Services]:
     """Take the run's lock and build its services. To resume, fold the old events into them."""
+    confine.check_commands_can_run(plan, person)
     plan.workspace.root.mkdir(parents=True, exist_ok=True)
     plan.project.make_folders(plan.workspace.root)
     folder = folder or plan.project.new_run()

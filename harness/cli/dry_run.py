@@ -2,6 +2,7 @@
 
 import sys
 
+from harness.app import confine
 from harness.cli import flags
 from harness.cli.results import json_without_a_run
 from harness.config import ToolConfig
@@ -29,16 +30,13 @@ def _sections(plan: Plan) -> dict[str, list[str]]:
     model = plan.model.label
     if plan.config.model.provider.lower() == "auto":
         model += " (chosen by `provider: auto`)"
-    sandbox = plan.sandbox.mode
-    if plan.sandbox.problem:
-        sandbox += ": not available"
     tools = [f"{name}: {_rights(plan, name)}" for name in _tool_names(plan)]
     criteria = [f"{criterion.text}  [{criterion.method}]" for criterion in plan.criteria]
     sections = {
         "Program" if plan.is_program else "Task": [one_line(plan.prompt or str(plan.file), 400)],
         "Model": [model],
         "Workspace": [str(plan.workspace.root)],
-        "Sandbox": [sandbox],
+        "Sandbox": confine.grants(plan),
         "Tools": tools or ["none"],
         "Instructions": _instructions(plan),
         "Skills": [f"{skill.name}: {one_line(skill.description)}" for skill in plan.skills],

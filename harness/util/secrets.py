@@ -26,11 +26,15 @@ class Secrets:
     Nothing from `.env` is put into the process's environment here.
     """
 
-    def __init__(self, environment: Mapping[str, str], env_file: Path | None = None) -> None:
-        self.from_file = _read_env(env_file) if env_file and env_file.is_file() else {}
+    def __init__(self, environment: Mapping[str, str], *env_files: Path) -> None:
+        """Of several files, a later one wins. A key that it overrides is redacted all the same."""
+        in_files = [
+            pair for file in env_files if file.is_file() for pair in _read_env(file).items()
+        ]
+        self.from_file = dict(in_files)
         self._inherited = dict(environment)
         keys = set()
-        for name, value in [*self.from_file.items(), *self._inherited.items()]:
+        for name, value in [*in_files, *self._inherited.items()]:
             if _SECRET_NAME.search(name) and len(value.strip()) >= SHORTEST_SECRET:
                 keys.add(value.strip())
         # The longest goes first, because one key may contain another.
