@@ -133,6 +133,14 @@ def no_real_keys(monkeypatch):
     monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
 
 
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path_factory, monkeypatch):
+    """The user's own folder, which is new for each test and never the real one."""
+    settings = tmp_path_factory.mktemp("settings").resolve()
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(settings))
+    return settings / "agent-harness"
+
+
 class Keyboard:
     """A person at a real terminal, who types one line each time that a question waits."""
 
