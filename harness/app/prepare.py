@@ -107,12 +107,12 @@ def with_params(plan: Plan, given: Mapping[str, str]) -> Plan:
         try:
             text = params.fill(plan.task.text, values)
             cannot_do = [params.fill(item, values) for item in plan.task.cannot_do]
-            criteria = tuple(params.fill_criterion(each, values) for each in plan.criteria)
+            root = plan.workspace.root
+            criteria = tuple(params.fill_criterion(each, values, root) for each in plan.criteria)
         except InputError as error:
             raise InputError(f"{plan.file.name}: {error}") from None
-        warnings = plan.warnings + params.taken_for_options(plan.criteria, values)
         task = replace(plan.task, text=text, cannot_do=cannot_do)
-        plan = replace(plan, task=task, criteria=criteria, warnings=warnings)
+        plan = replace(plan, task=task, criteria=criteria)
     validate.criteria(plan)
     return plan
 

@@ -1,20 +1,40 @@
-"""A task's `{{name}}` parameters. Values go in after the task is parsed, so they stay text."""
+"""A task's `{{name}}` parameters. Values go in after the task is parsed, so they stay text.
 
+Quoting keeps a value from the shell, but not from a program that runs its arguments, as awk does.
+So the more a value could say, the fewer places in a command it may have. One plain word may stand
+anywhere, and a path wherever a file's name can. Any other text goes only to the task's own script,
+or to one of a few programs that are known to run nothing.
+"""
+
+import os
 import re
 import shlex
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from harness.errors import InputError
+from harness.parsing.command_line import SimpleCommand, simple_commands
 from harness.parsing.criteria import WORD_LIMITS, Criterion
-from harness.parsing.value_as_code import VALUE, runs_as_code
 from harness.util.inputs import suggest
 
 Values = Mapping[str, str]
 NAME = re.compile(r"[^\W\d][\w -]*")
 PLACEHOLDER = re.compile(rf"\{{\{{ *({NAME.pattern}?) *\}}\}}")
 MAX_CHARS_IN_A_COMMAND = 30_000
-_OPTION = re.compile(r"--?[A-Za-z]")
+TEXT_PROGRAMS = {
+    *("grep", "egrep", "fgrep", "cat", "head", "tail", "wc", "cut", "tr", "sort", "uniq"),
+    *("cmp", "diff", "ls", "stat", "test", "[", "echo", "printf"),
+}
+HERE = "\0"  # marks the place of one value in a command
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
+_PLAIN_WORD = re.compile(r"\w[\w.-]*")
+_PATH = re.compile(r"[\w./][\w./:@+-]*")
+_FILE_NAME = re.compile(r"[\w./][\w./:@+,() -]*")  # A value like this must name a real file.
+# The value starts the word, or is in its last part. In `/HERE/p`, a slash would close a pattern.
+_PLACE_OF_A_PATH = re.compile(rf"{HERE}[\w./-]*|[\w./=:${{}}-]*{HERE}[\w.-]*")
+_RUNS_A_SCRIPT = re.compile(r"python[\d.]*|node|ruby|perl|bash|sh")
+_OWN_SCRIPT = re.compile(r".*\.(py|sh)|(\.|\$\{?HARNESS_TASK_DIR\}?)/[^/]+")
 
 
 def resolve(declared: Mapping[str, str | None], given: Values, where: object) -> dict[str, str]:
@@ -48,10 +68,10 @@ def fill(text: str, values: Values, spell: Callable[[str], str] = str) -> str:
     return PLACEHOLDER.sub(value_of, text)
 
 
-def fill_criterion(criterion: Criterion, values: Values) -> Criterion:
+def fill_criterion(criterion: Criterion, values: Values, workspace: Path) -> Criterion:
     """The criterion keeps the kind that it was written with, whatever the values say."""
     if criterion.kind == "passes":
-        return _fill_command(criterion, values)
+        return _fill_command(criterion, values, workspace)
     parts = {part: fill(getattr(criterion, part), values) for part in ("text", "subject", "value")}
     if criterion.kind in WORD_LIMITS and not parts["value"].isdecimal():
         raise InputError(f"{criterion.text}: '{parts['value']}' is no number of words")
@@ -61,25 +81,25 @@ def fill_criterion(criterion: Criterion, values: Values) -> Criterion:
     return Criterion(parts["text"], criterion.kind, parts["subject"], parts["value"])
 
 
-def _fill_command(criterion: Criterion, values: Values) -> Criterion:
+def _fill_command(criterion: Criterion, values: Values, workspace: Path) -> Criterion:
     """The shell gets each value in a variable, which it never reads as syntax."""
     text = fill(criterion.text, values, shlex.quote)
-    if runs_as_code(PLACEHOLDER.sub(VALUE, criterion.subject)):
-        raise InputError(
-            f"`{criterion.subject}` would run a parameter's value as code; pass it as an argument,"
-            " as in `python check.py {{name}}`"
-        )
     variables = {}
     command = criterion.subject
     for found in reversed(list(PLACEHOLDER.finditer(command))):
         if len(values[found[1]]) > MAX_CHARS_IN_A_COMMAND:
             raise InputError(f"{found[0]} is too long for a command; put it into a file")
+        before, after = criterion.subject[: found.start()], criterion.subject[found.end() :]
+        marked = PLACEHOLDER.sub("_", before + HERE + after)
+        if problem := _why_not_text(values[found[1]], marked, workspace):
+            refused = f"{found[0]} cannot be {values[found[1]]!r:.60}"
+            raise InputError(f"in `{criterion.subject}`, {refused}: {problem}")
         variable = f"HARNESS_PARAM_{list(values).index(found[1])}"
         variables[variable] = values[found[1]]
-        quote = _open_quote(command[: found.start()])
+        quote = _open_quote(before)
         # Close any open quotes, give the variable double ones, and open the first ones again.
         use = f'{quote}"${{{variable}}}"{quote}'
-        command = command[: found.start()] + use + command[found.end() :]
+        command = before + use + command[found.end() :]
     return replace(criterion, text=text, subject=command, variables=tuple(variables.items()))
 
 
@@ -98,16 +118,79 @@ def _open_quote(start_of_command: str) -> str:
     return quotes[-1]
 
 
-def taken_for_options(criteria: Iterable[Criterion], values: Values) -> list[str]:
-    """Warnings of values such as `--version`, which would make `grep {{word}} file` pass."""
-    warnings = []
-    for command in (criterion.subject for criterion in criteria if criterion.kind == "passes"):
-        for found in PLACEHOLDER.finditer(command):
-            before = command[: found.start()].rstrip("\"'")
-            is_exposed = before.endswith(" ") and " -- " not in before
-            if is_exposed and _OPTION.match(values[found[1]]):
-                warnings.append(
-                    f"a value of {found[0]} starts with a dash, so `{command}` may take it for an"
-                    " option; most programs stop looking for options after `--`"
-                )
-    return warnings
+def _why_not_text(value: str, line: str, workspace: Path) -> str | None:
+    """Why the value might be more than text at the place in the line that HERE marks."""
+    if not value or _NUMBER.fullmatch(value) or _PLAIN_WORD.fullmatch(value):
+        return None
+    commands = simple_commands(line) or []
+    if _is_a_path(value, workspace):
+        words = [word for each in commands for word in each.words + each.files + each.assignments]
+        if any(map(_PLACE_OF_A_PATH.fullmatch, words or _words_of(line))):
+            return None
+    for command in commands:
+        is_beside = any(HERE in word for word in command.files + command.assignments)
+        if is_beside and _all_only_read(commands):
+            return None
+        for index, word in enumerate(command.words):
+            if HERE in word and _is_only_read(command.words[:index], commands):
+                if word.startswith(HERE) and _is_an_option(value, command.words[:index]):
+                    return "it would be taken for an option; put `--` before it"
+                return None
+    return (
+        "it might be run as code there; pass it to a script of yours, as in"
+        " `python check.py {{name}}`"
+    )
+
+
+def _is_a_path(value: str, workspace: Path) -> bool:
+    if _PATH.fullmatch(value):
+        return True
+    return bool(_FILE_NAME.fullmatch(value)) and os.path.exists(workspace / value)
+
+
+def _words_of(line: str) -> list[str]:
+    """The words of a line that has more syntax than `simple_commands` reads."""
+    lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    try:
+        return list(lexer)
+    except ValueError:  # A quote is never closed.
+        return []
+
+
+def _is_only_read(before: list[str], line: list[SimpleCommand]) -> bool:
+    """Is the argument that comes after these words known to be data?"""
+    if before == ["printf"] or before[:2] == ["printf", "-v"]:
+        return False  # It would be a format, or go into a variable.
+    if before[:1] in (["test"], ["["]) and before[-1] in ("-v", "-R"):
+        return False  # It would be a variable's name, in which bash runs a subscript.
+    if before[:1] in (["echo"], ["printf"]):  # These hand it on, as in `echo {{name}} | sh`.
+        return _all_only_read(line)
+    return _runs_no_argument(before)
+
+
+def _all_only_read(line: list[SimpleCommand]) -> bool:
+    return all(_runs_no_argument(command.words) and not command.is_split for command in line)
+
+
+def _runs_no_argument(words: list[str]) -> bool:
+    """Do these words start one of the text programs, or a script that the task has chosen?"""
+    if words[:2] == ["uv", "run"]:
+        words = words[2:]
+    if not words:
+        return False
+    if words[0] in (*TEXT_PROGRAMS, "cd") or _OWN_SCRIPT.fullmatch(words[0]):
+        return True
+    if not _RUNS_A_SCRIPT.fullmatch(os.path.basename(words[0])):
+        return False
+    if "python" in words[0] and words[1:2] == ["-c"]:
+        return len(words) > 2
+    return len(words) > 1 and not words[1].startswith("-")
+
+
+def _is_an_option(value: str, before: list[str]) -> bool:
+    if "--" in before or before[-1] == "-e" or before[0] == "printf":
+        return False
+    if before[0] in TEXT_PROGRAMS:
+        return value.startswith("-")
+    return bool(re.match(r"--?[A-Za-z]", value))  # A script may be given a list, as in "- milk".

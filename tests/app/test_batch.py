@@ -13,7 +13,6 @@ from folders import state_of
 from scripted import call, error, reply
 
 from harness.app.batch import statistics
-from harness.parsing.value_as_code import VALUE, runs_as_code
 
 TASK = """---
 params: {word: null, note: 1.10}
@@ -80,7 +79,7 @@ def test_values_fill_the_text_and_the_criteria_and_survive_a_resume(project, ser
         (TASK, ["--var", "word=../../a"], "outside the workspace"),
         (TASK + "- {{wrod}} exists", ["--var", "word=a"], "did you mean 'word'"),
         (TASK + "- a is under {{word}} words", ["--var", "word=a"], "no number"),
-        (TASK + "- `sh -c 'echo {{word}}'` passes", ["--var", "word=a"], "as code"),
+        (TASK + "- `sh -c 'echo {{word}}'` passes", ["--var", "word=a;b"], "as code"),
         (TASK + '- a contains "{{word}}"', ["--var", "word="], "would check nothing"),
         (TASK + "- {{word}} exists", ["--var", "word= "], "would check nothing"),
         ("---\nparams: {a: [1]}\n---\nWork.", [], "name: text"),
@@ -93,43 +92,10 @@ def test_a_missing_unknown_or_unsafe_parameter_is_bad_input(project, task, flags
     assert ran.code == 2 and said in ran.err
 
 
-@pytest.mark.parametrize(
-    "command, is_code",
-    [
-        ("echo $((V))", True),
-        ("timeout 5 /bin/bash -ec 'echo V'", True),
-        ("true && eval V", True),
-        ("echo V|sh", True),
-        ('awk -F , "BEGIN{print V}"', True),
-        ('sed -n "/V/p" a', True),
-        ("sed -e p -e s/V// a", True),
-        ("A=b V a", True),
-        ("true; V", True),
-        ("PYTHONPATH=src python check.py V", False),
-        ("python -c 'import sys; print(sys.argv)' V", False),
-        ("echo V | sh check.sh", False),
-        ("awk -v word=V '$1 == word' V", False),
-        ("sed -n 1p V", False),
-        ("awk -f check.awk V", False),
-        ('grep -E "a|V" a', False),
-        ("./checks/V.sh", False),
-    ],
-)
-def test_a_value_may_be_an_argument_but_never_code(command, is_code):
-    assert runs_as_code(command.replace("V", VALUE)) == is_code
-
-
-@pytest.mark.parametrize(
-    "use, value, warned",
-    [
-        ("{{word}}", "--version", True),
-        ("-- {{word}}", "--version", False),
-        ("{{word}}", "-3", False),
-    ],
-)
-def test_a_value_that_looks_like_an_option_is_warned_of(project, batch, use, value, warned):
-    project.write("task.md", f"{TASK}- `grep -q {use} seed` passes")
-    assert ("take it for an option" in batch([value], "--dry-run").err) == warned
+def test_one_unsafe_value_stops_a_batch_before_it_starts(project, server, batch):
+    project.write("task.md", f"{TASK}- `grep -q {{{{word}}}} seed` passes")
+    ran = batch(["fine", "--version"])
+    assert ran.code == 2 and "taken for an option" in ran.err and not server.requests
 
 
 def test_braces_stay_text_in_a_task_without_params(project, server):
