@@ -9,6 +9,7 @@ from harness import changes
 from harness.approval import BY_NOBODY
 from harness.config import ModelSpec
 from harness.errors import ToolError
+from harness.history import last_seen
 from harness.models.visible_files import VisibleFiles
 from harness.services import Conversation, RunsOwnTools
 from harness.system import archive
@@ -83,7 +84,24 @@ class Context:
         self.deadline.check()
         data = content.encode() if isinstance(content, str) else content
         file = self.resolve(path, write=True)
+        is_informed = not self.has_changed_unseen(file)
         self._services.changes.write(file, self.name(path), data, self._read.pop(file, None))
+        if is_informed:
+            self._call.seen[str(file)] = Version.of(data).fingerprint
+
+    def mark_as_seen(self, path: str | Path) -> None:
+        """Note that the model is shown the file as this call has read it."""
+        file = self.resolve(path)
+        self._call.seen[str(file)] = self._read[file]
+
+    def has_changed_unseen(self, path: str | Path) -> bool:
+        """Has this call read a file that somebody else has changed since the model last saw it?"""
+        file = self.resolve(path)
+        if file not in self._read:
+            return False
+        events = list(self._services.journal.events)
+        seen = last_seen(events, self._caller.name, self.redact(file))
+        return seen not in (None, self._read[file])
 
     def workspace_at(self, root: Path, editable: Iterable[str] | None = None) -> Workspace:
         """The run's protections around another folder. Only `editable` globs may change."""

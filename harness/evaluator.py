@@ -2,14 +2,22 @@
 
 from typing import Any
 
+from harness.approval import BY_NOBODY
 from harness.errors import InputError, ToolError
 from harness.models import prompts
 from harness.models.structured import ask_for
+from harness.parsing.command_line import programs_needed
 from harness.parsing.criteria import WORD_LIMITS, Criterion, count_words, missing_program
 from harness.services import Services
+from harness.system.build_caches import seen_as_changed
+from harness.system.processes import Finished
 from harness.system.workspace import Workspace
+from harness.util.events import Event, is_program, latest_header, of_type
 from harness.util.text import NOT_UTF8, clip, decode_text
 
+MAX_CHECKED_BYTES = 50_000_000
+SHARE_OF_WALL_LIMIT = 0.2  # for one command, so that it can hang at each of the model's tries
+SECONDS_WITHOUT_WALL_LIMIT = 3_600
 Check = dict[str, Any]  # criterion, met, by and evidence
 Finding = tuple[bool, str]  # whether a criterion is met, and the evidence
 
@@ -46,18 +54,75 @@ def outcome_of(checks: list[Check], stuck: bool) -> str:
     return "done" if all_met else "not_done"
 
 
+def could_change_nothing(events: list[Event]) -> bool:
+    """Since the user last spoke, was a change denied for want of a person, and none made?"""
+    read_only = {tool["name"] for tool in latest_header(events)["tools"] if tool["read_only"]}
+    starts_again = is_program(events)  # at each resume
+    denied = changed = False
+    running: set[str] = set()  # What changes while no call runs is the work of a check.
+    for event in events:
+        match event["type"]:
+            case "turn" if "by_user" in event:
+                denied = changed = False
+            case "run_resumed" if starts_again:
+                denied = False
+            case "approval" if event["answer"] == BY_NOBODY:
+                denied |= event["subject"] not in read_only
+            case "tool_started":
+                running.add(event["id"])
+            case "tool_result":
+                running.discard(event["id"])
+            case "file_change" | "folder_change" | "file_written" if running:
+                changed = True
+            case "cli_turn_ended" if event["changed"]:
+                changed = True
+    return denied and not changed
+
+
+def require_programs(services: Services) -> None:
+    """Raise InputError if a check needs a program that its shell does not find."""
+    for criterion in services.plan.criteria:
+        programs = programs_needed(criterion.subject) if criterion.kind == "passes" else []
+        if not programs:
+            continue
+        look = "; ".join(f"command -v {name} >/dev/null || echo {name}" for name in programs)
+        missing = _run(services, look, {}).output.split()
+        for program in programs:
+            if program in missing:
+                raise _cannot_be_checked(criterion, program)
+
+
 def _check_command(services: Services, criterion: Criterion) -> Finding:
     command, env = criterion.subject, services.plan.variables_for(criterion)
     services.progress(f"checking: {criterion.text if criterion.variables else command}")
     workspace = services.plan.workspace
-    with services.watching(workspace):
-        finished = services.processes.shell(
-            command, workspace, services.deadline, None, by_model=False, env=env
-        )
+    changes = of_type(services.journal.events, "file_change")
+    rewritten = {change["path"] for change in changes if change["before"]}
+    with services.watching(workspace), seen_as_changed(workspace, rewritten):
+        finished = _run(services, command, env)
     if program := missing_program(command, finished.code, finished.output):
-        # No edit by the model can mend this, so it is not sent back to try.
-        raise InputError(f"`{command}` cannot be checked: {program} is not on the PATH; install it")
-    return finished.code == 0, f"{finished.ending}\n{clip(finished.output, 2_000)}".strip()
+        raise _cannot_be_checked(criterion, program)
+    ending = finished.ending
+    if finished.code is None:
+        ending += f" after {_time_limit(services):g} s; it hangs, or max_wall_seconds is low"
+    return finished.code == 0, f"{ending}\n{clip(finished.output, 2_000)}".strip()
+
+
+def _run(services: Services, command: str, env: dict[str, str]) -> Finished:
+    workspace, seconds = services.plan.workspace, _time_limit(services)
+    return services.processes.shell(
+        command, workspace, services.deadline, seconds, by_model=False, env=env
+    )
+
+
+def _time_limit(services: Services) -> float:
+    wall_limit = services.plan.config.budget.max_wall_seconds
+    return wall_limit * SHARE_OF_WALL_LIMIT if wall_limit else SECONDS_WITHOUT_WALL_LIMIT
+
+
+def _cannot_be_checked(criterion: Criterion, program: str) -> InputError:
+    """No edit by the model can mend this, so it is not sent to try."""
+    return InputError(f"{criterion.text}: {program} is not on the PATH; install it")
 
 
 def _check_written(services: Services, name: str) -> Finding:
@@ -79,8 +144,11 @@ def check_file(workspace: Workspace, criterion: Criterion) -> Finding:
             return False, f"{name} does not exist"
         if not file.is_file():
             return criterion.kind == "exists", f"{name} is there, but is not a file"
+        size = file.stat().st_size
         if criterion.kind == "exists":
-            return True, f"{name} has {file.stat().st_size} bytes"
+            return True, f"{name} has {size} bytes"
+        if size > MAX_CHECKED_BYTES:
+            return False, f"{name} has {size:,} bytes; the limit is {MAX_CHECKED_BYTES:,}"
         text = decode_text(file.read_bytes())
     except (ToolError, OSError) as error:
         return False, str(error)

@@ -116,3 +116,19 @@ class History:
         self._rounds.append(self.transcript.add_results(self._results))
         if self._dropped_calls:
             self.transcript.add_correction(ONE_AT_A_TIME.format(", ".join(self._dropped_calls)))
+
+
+def last_seen(events: list[Event], conversation: str, path: str) -> str | None:
+    """The fingerprint of a file as a conversation knows it, or None if it knows nothing of it.
+
+    The run's own changes count as seen, unless they began from a version that was not.
+    """
+    seen = None
+    for event in events:
+        if event["type"] == "tool_result" and event["conversation"] == conversation:
+            seen = event.get("seen", {}).get(path, seen)
+        elif event["type"] == "file_change" and event["path"] == path:
+            is_surely_ours = event.get("seen") != "after_crash"
+            if is_surely_ours and seen in (None, event["before"]):
+                seen = event["after"]
+    return seen

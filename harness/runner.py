@@ -64,12 +64,20 @@ class Conversation:
     # A turn
 
     def begin_turn(self, text: str, require_call: bool = False) -> None:
-        for call in self.history.open_calls():  # An earlier turn may have been cut short.
-            started = self.history.has_started(call)
-            self.record_result(call, prompts.UNKNOWN if started else prompts.SKIPPED)
+        self.drop_open_calls()
         self.record("turn", text=text, require_call=require_call)
 
+    def drop_open_calls(self) -> None:
+        """Close the calls of a turn that was cut short. A new instruction has overtaken them."""
+        for call in self.history.open_calls():
+            started = self.history.has_started(call)
+            self.record_result(call, prompts.UNKNOWN if started else prompts.SKIPPED)
+
     def finish_turn(self) -> str:
+        # The user may have spoken since an interruption. An answer is for an open call, though.
+        has_spoken = self.services.messages_for(self.name)
+        if has_spoken and not self.services.approver.unheard()[-1].answers:
+            self.drop_open_calls()
         # After a crash, a call that started may or may not have had its effect. It is never run
         # again: the model is told. A call that never started goes through the gate as usual.
         for call in self.history.open_calls():
@@ -257,5 +265,6 @@ class Conversation:
     def record_result(self, call: Call, result: Result) -> Result:
         # Redact API keys before truncating, or a key cut in half would escape.
         text = clip(self.services.secrets.redact(result.content), MAX_RESULT_CHARS)
-        self.record("tool_result", **call.for_journal(), status=result.status, content=text)
+        seen = {"seen": call.seen} if call.seen else {}
+        self.record("tool_result", **call.for_journal(), status=result.status, content=text, **seen)
         return result

@@ -17,7 +17,7 @@ class Task:
     cannot_do: list[str] = field(default_factory=list)  # all of it goes to the model
     blocked: list[Item] = field(default_factory=list)  # the tools that it names, for the gate
     criteria: list[str] = field(default_factory=list)
-    stray_criteria: list[Item] = field(default_factory=list)  # below that section, so unchecked
+    stray_criteria: list[Item] = field(default_factory=list)  # in the text, so unchecked
     driver: Item | None = None  # a tool that is called in place of the model
     settings: FrontMatter = field(default_factory=FrontMatter)
 
@@ -37,9 +37,9 @@ def parse_task(source: str, where: object) -> Task:
         task.blocked += task_file.leading_tool_names(item)
     for item in task_file.items(sections.get(DONE, [])):
         task.criteria.append(item.text)
-    if DONE in sections:
-        below = [line for line in sections[TASK] if line.number > sections[DONE][0].number]
-        task.stray_criteria = task_file.checkable(below)
+    for item in task_file.checkable(sections[TASK]):
+        if item.text not in task.criteria:
+            task.stray_criteria.append(item)
     if DRIVER in sections:
         drivers = task_file.tool_names(sections[DRIVER])
         if len(drivers) != 1:

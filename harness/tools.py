@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +25,7 @@ class Call:
     arguments: Arguments
     broken: str | None = None  # why its arguments could not be read
     by_code: bool = False  # made by a tool or a "Driver" section, not by a model
+    seen: dict[str, str] = field(default_factory=dict)  # files it showed or wrote, by fingerprint
 
     def about(self) -> str:
         """The call's main argument on one line, for a person to recognise it by."""

@@ -122,7 +122,7 @@ def test_the_wall_limit_ends_whatever_is_slow(project, server, slow):
         "back-off": error(429, retry_after="3600"),
         "command": call("run_shell", command="sleep 600"),
         "tool": call("nap"),
-        "check": "Done.",
+        "check": lambda body: (server.closing.wait(1.7), "Done.")[1],
     }[slow]
     ran = project.run(step)
     assert ran.code == 3 and "max_wall_seconds = 2 is spent" in project.report()

@@ -31,6 +31,7 @@ def execute(
 ) -> str:
     # Redact API keys before cutting the text into pages, or a key cut in half would escape.
     text = context.redact(context.read(path))
+    context.mark_as_seen(path)
     lines = text.removeprefix(BYTE_ORDER_MARK).replace("\r\n", "\n").split("\n")
     line_count = len(lines)
     if lines[-1] == "":  # A final newline ends the last line, and does not start another.

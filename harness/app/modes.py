@@ -28,6 +28,7 @@ def work(services: Services, program_print: Callable[..., None] | None = None) -
             validate.rules(services.policy, services.tools)
         outputs = [each.subject for each in plan.criteria if each.kind == "written"]
         services.changes.expect(map(plan.workspace.resolve, outputs))
+        evaluator.require_programs(services)
         if not services.histories:  # No work has begun, even if this is a resume.
             before.note_what_holds(services)
         if plan.is_program:

@@ -140,6 +140,8 @@ class _Replayer:
         checks = of_type(events[events.index(latest_header(events)) :], "checks")
         if not checks or recorded not in ("done", "not_done", "stuck"):
             return recorded
+        if recorded == "not_done" and evaluator.could_change_nothing(events):
+            return recorded
         return evaluator.outcome_of(checks[-1]["checks"], self._services.histories["main"].stuck)
 
     def _begin(self, header: Event) -> None:

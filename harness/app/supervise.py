@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from harness import logger, report
+from harness import evaluator, logger, report
 from harness.app import confine, modes
 from harness.app.beginning import begin
 from harness.app.conversations import open_conversation
@@ -162,10 +162,13 @@ def _record_last_changes(services: Services, before: Stamps) -> None:
 
 
 def _noting_denials(services: Services, ending: Ending) -> Ending:
-    answers = [event["answer"] for event in of_type(services.journal.events, "approval")]
+    events = services.journal.events
+    answers = [event["answer"] for event in of_type(events, "approval")]
+    note = "calls were denied for want of a terminal to ask at; --yes would allow them"
+    if ending.outcome == "done" and evaluator.could_change_nothing(events):
+        return ending._replace(outcome="not_done", reason=f"nothing was changed, since {note}")
     if BY_NOBODY not in answers or services.approver.person.approves_all:
         return ending
-    note = "calls were denied for want of a terminal to ask at; --yes would allow them"
     return ending._replace(reason=f"{ending.reason}; {note}" if ending.reason else note)
 
 

@@ -5,19 +5,13 @@ from collections.abc import Collection, Mapping
 
 from harness.errors import InputError, ToolError
 from harness.parsing import policy_names
-from harness.parsing.criteria import WORD_LIMITS
+from harness.parsing.criteria import WORD_LIMITS, needs_a_run, parse_criterion
 from harness.parsing.path_arguments import declares_a_path
 from harness.plan import Plan
 from harness.policy import Policy
 from harness.tools import Tool
 from harness.util.inputs import suggest
 
-# This matches a sentence about a command, such as "all tests pass" or "`make` exits with 0".
-_LIKE_A_COMMAND = re.compile(
-    r"(`.+`|\b(tests?|test suite|pytest|lint\w*|ruff|mypy|build|make|npm|cargo|CI|checks?)\b)"
-    r".*\b(pass(es|ing)?|succeeds?|green|exits?|runs? (cleanly|without))\b",
-    re.IGNORECASE,
-)
 _SECTION_HEADING = re.compile(r"(?im)^[#* ]*(Allowed tools|Cannot do|Done means)[*: ]*$")
 
 
@@ -35,18 +29,19 @@ def criteria(plan: Plan) -> None:
 
 
 def hints(plan: Plan) -> None:
-    """Warn of what looks like a check by code, and is none."""
+    """Refuse a command that looks like a check and would never run. Warn of other such lines."""
     for criterion in plan.criteria:
-        if criterion.kind == "judged" and _LIKE_A_COMMAND.search(criterion.text):
-            plan.warnings.append(
-                f'a model will judge "{criterion.text}", and cannot run anything; for code to check'
-                " it, write the command in backticks, as in: `pytest -q` passes"
+        if criterion.kind == "judged" and needs_a_run(criterion.text):
+            raise InputError(
+                f'a model cannot run anything, so it cannot judge "{criterion.text}"; write a'
+                " command as in '`make test` passes', or a whole sentence about what can be read"
             )
     for item in plan.task.stray_criteria:
-        plan.warnings.append(
-            f'{plan.file.name}:{item.number}: not checked, as it is not under "Done means":'
-            f" {item.text}"
-        )
+        where = f"{plan.file.name}:{item.number}"
+        problem = f'{where}: not checked, as it is not under "Done means": {item.text}'
+        if parse_criterion(item.text).kind == "passes":
+            raise InputError(f"{problem}; move it there, or say it in other words")
+        plan.warnings.append(problem)
     if plan.prompt and (heading := _SECTION_HEADING.search(plan.prompt)):
         plan.warnings.append(
             f'"{heading[1]}" enforces nothing in the text of -p; use --check, or a task file'

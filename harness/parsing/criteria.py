@@ -2,6 +2,7 @@
 
 import operator
 import re
+import shutil
 from dataclasses import dataclass
 
 from harness.parsing.shell_words import commands_in
@@ -34,6 +35,24 @@ WORD_LIMITS = {"under": operator.lt, "at most": operator.le, "at least": operato
 _CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
 _WORD = re.compile(f"[{_CJK}]|[^\\s{_CJK}]+")
 _ALL_BOLD = re.compile(r"^\*\*([^*]+)\*\*$")
+
+# A sentence that only a run can show to be true, such as "all tests pass" or "`make` exits with 0".
+_CLAIMS_A_RUN = re.compile(
+    r"(?:[\w-]+ ){0,3}(?:`.+`|tests?|suite|pytest|lint\w*|ruff|mypy|build|make|CI)"
+    r"(?: (?:must|should|still|all|now|is|are|command))* "
+    r"(?:pass(?:es|ing)?|succeeds?|green|exits?|runs? (?:cleanly|without))"
+    r"(?:$|[,;]| (?:\d|\(|(?:with|without|on|in|and|again|cleanly|errors?)\b))",
+    re.IGNORECASE,
+)
+_STARTS_LIKE_A_COMMAND = re.compile(r"[a-z][a-z\d_.+-]*|\S*/\S+|[A-Z_]+=\S*")
+_SHELL_SYNTAX = re.compile(r"^\.?/|^\w+=| --?[A-Za-z]| && | \|\|? ")
+_QUOTATION = re.compile(r"""(["']).*?\1""")
+# A sentence has one of these, and a command line seldom does.
+_WORDS_OF_PROSE = {
+    *("the", "a", "an", "is", "are", "was", "were", "be", "has", "have", "does", "do", "it", "its"),
+    *("no", "not", "of", "to", "in", "on", "for", "with", "by", "and", "or", "that", "sure"),
+    *("must", "should", "each", "every"),
+}
 
 
 @dataclass(frozen=True)
@@ -74,11 +93,26 @@ def parse_criterion(text: str) -> Criterion:
     return Criterion(text)
 
 
+def needs_a_run(text: str) -> bool:
+    """Is this a command line, or a claim that one passes? A model could only guess at either."""
+    sentence = text.strip().strip("*").rstrip(".") or text
+    if _CLAIMS_A_RUN.match(sentence) or re.fullmatch(r"(?i)(run:? )?`[^`]+`", sentence):
+        return True
+    program, *words = _QUOTATION.sub("_", sentence.removeprefix("$ ")).split() or [""]
+    if not _STARTS_LIKE_A_COMMAND.fullmatch(program):
+        return False
+    is_installed, has_syntax = shutil.which(program), _SHELL_SYNTAX.search(sentence)
+    if _WORDS_OF_PROSE.intersection(words):
+        return bool(is_installed and has_syntax)
+    is_subcommand = words[:1] in (["test"], ["run"], ["build"], ["check"], ["lint"])
+    return bool(is_installed or has_syntax or is_subcommand)
+
+
 def count_words(text: str) -> int:
     """Count the words. Marks that stand alone, such as Markdown's `#` and `-`, are not words."""
     count = 0
-    for piece in _WORD.findall(text):
-        if any(character.isalnum() for character in piece):
+    for piece in _WORD.finditer(text):
+        if any(character.isalnum() for character in piece[0]):
             count += 1
     return count
 

@@ -237,7 +237,7 @@ def test_a_check_whose_program_is_missing_is_a_set_up_problem(project, server):
     project.task(done_means=["`no-such-program -q` passes"])
     ran = project.run("Done.")
     assert ran.code == 2 and "no-such-program is not on the PATH" in ran.err
-    assert len(server.requests) == 1
+    assert not server.requests
     project.task(done_means=["`./yet-to-be-written` passes"])
     assert project.run("Done.").code == 1
 
