@@ -144,7 +144,8 @@ def test_a_stored_config_policy_task_and_memory_steer_a_new_run(project, server)
     memory = project.read("memory.md")
     calls = [call("write_file", path=name, content="new") for name in ("key.pem", "menu.md")]
     steps = billed(*calls, call("run_shell", command="ls")), billed(content="Done.")
-    result = succeeds(project.run(*steps, flags=["--json"])).json
+    result = project.run(*steps, flags=["--json"]).json
+    assert result["outcome"] == "not_done"  # Its only edit was denied.
     assert project.statuses() == ["refused", "denied", "refused"]
     assert sorted(server.tools()) == ["edit_file", "read_file", "write_file"]
     prompt = "\n".join(said(server.requests[0], "system", "user"))

@@ -38,7 +38,9 @@ _ALL_BOLD = re.compile(r"^\*\*([^*]+)\*\*$")
 
 # A sentence that only a run can show to be true, such as "all tests pass" or "`make` exits with 0".
 _CLAIMS_A_RUN = re.compile(
-    r"(?:[\w-]+ ){0,3}(?:`.+`|tests?|suite|pytest|lint\w*|ruff|mypy|build|make|CI)"
+    r"(?:^|[,;] | and )(?:[\w-]+ ){0,3}"
+    r"(?:`.+`|(?:py|\S*/)?tests?(?:[_/]\S+)?(?: (?:in|of|for) \S+)?"
+    r"|suite|lint\w*|ruff|mypy|build|make|CI)"
     r"(?: (?:must|should|still|all|now|is|are|command))* "
     r"(?:pass(?:es|ing)?|succeeds?|green|exits?|runs? (?:cleanly|without))"
     r"(?:$|[,;]| (?:\d|\(|(?:with|without|on|in|and|again|cleanly|errors?)\b))",
@@ -96,7 +98,7 @@ def parse_criterion(text: str) -> Criterion:
 def needs_a_run(text: str) -> bool:
     """Is this a command line, or a claim that one passes? A model could only guess at either."""
     sentence = text.strip().strip("*").rstrip(".") or text
-    if _CLAIMS_A_RUN.match(sentence) or re.fullmatch(r"(?i)(run:? )?`[^`]+`", sentence):
+    if _CLAIMS_A_RUN.search(sentence) or re.fullmatch(r"(?i)(run:? )?`[^`]+`", sentence):
         return True
     program, *words = _QUOTATION.sub("_", sentence.removeprefix("$ ")).split() or [""]
     if not _STARTS_LIKE_A_COMMAND.fullmatch(program):

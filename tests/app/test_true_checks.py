@@ -19,6 +19,7 @@ VERDICT = '{"1": {"met": true, "evidence": "looks right"}}'
         *("python check.py", "grep -q the a.txt", "CI=1 npm test", "$ go vet ./... && go test"),
         *("tests pass", "All unit tests must pass.", "`make` exits with 0", "make test passes"),
         *("`pytest` passes without warnings", "`ruff check` and `mypy` pass", "the build succeeds"),
+        *("The bug is gone and the tests in test_a.py pass", "tests/test_a.py passes"),
     ],
 )
 def test_what_only_a_run_can_show_is_told_from_prose(text):

@@ -201,12 +201,12 @@ def test_the_report_says_which_criteria_held_before_the_run(project):
 
 
 @pytest.mark.parametrize(
-    "criterion, hinted",
+    "criterion, refused",
     [("All tests pass", True), ("`make` exits with 0", True), ("The tone is kind", False)],
 )
-def test_a_criterion_that_reads_like_a_command_gets_a_hint(project, criterion, hinted):
+def test_a_criterion_that_reads_like_a_command_is_refused(project, criterion, refused):
     ran = project.run(flags=["--check", criterion, "--dry-run"])
-    assert ("write the command in backticks" in ran.err) == hinted
+    assert (ran.code == 2 and "cannot run anything" in ran.err) == refused
 
 
 def test_status_as_json(project):
