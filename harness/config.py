@@ -249,6 +249,17 @@ class Config(Section):
             return {**data, "tools": {}}
         return data
 
+    def below(self, other: "Config") -> "Config":
+        """Lay `other` over this config. Its policy is left out, since policies add up as layers."""
+        update = {
+            "model": self.model.switched_to(other.model),
+            "tools": self.tools if other.tools is None else other.tools,
+            "mcp": self.mcp | other.mcp,
+        }
+        for name in ("budget", "memory", "reports", "logging"):
+            update[name] = getattr(self, name).overridden_by(getattr(other, name))
+        return self.model_copy(update=update)
+
     def server_of(self, tool: str) -> str | None:
         """Return the MCP server that a tool belongs to by its name, if there is one."""
         for server in self.mcp:
@@ -269,7 +280,7 @@ class FrontMatter(Section):
 S = TypeVar("S", bound=BaseModel)
 
 
-def parse(shape: type[S], text: str, where: object) -> S:
+def parse(shape: type[S], text: str, where: object, has_lines: bool = True) -> S:
     """Parse YAML into `shape`, or raise an InputError that names the file, the line and the key."""
     try:
         return shape.model_validate(parse_yaml(text, where))
@@ -284,4 +295,5 @@ def parse(shape: type[S], text: str, where: object) -> S:
     elif error["type"] not in ("missing", "value_error"):
         problem += f", not {error['input']!r:.60}"
     dotted_key = ".".join(str(key) for key in keys)
-    raise InputError(f"{where}:{line_of(text, keys)}: {dotted_key}: {problem}")
+    place = f"{where}:{line_of(text, keys)}" if has_lines else where
+    raise InputError(f"{place}: {dotted_key}: {problem}")

@@ -243,8 +243,9 @@ class Services:
         """The run's protections around another root. Its own scratch folder is exempt from them."""
         workspace = self.plan.workspace
         root = root.resolve()
-        protected = workspace.protected
+        protected, hidden = workspace.protected, workspace.hidden
         if root.is_relative_to(self.folder / "scratch"):
             protected = tuple(path for path in protected if not root.is_relative_to(path))
+            hidden = tuple(path for path in hidden if not root.is_relative_to(path))
         globs = None if editable is None else tuple(editable)
-        return replace(workspace, root=root, protected=protected, editable=globs)
+        return replace(workspace, root=root, protected=protected, hidden=hidden, editable=globs)

@@ -15,6 +15,7 @@ from harness import logger
 from harness.cli import terminal
 from harness.cli.main import dispatch
 from harness.models import retry
+from harness.system import trust
 from harness.util.deadline import Clock, Deadline
 from harness.util.events import of_type
 
@@ -43,6 +44,7 @@ class Project:
         self.write(".env", f"OPENAI_API_KEY={KEY}\n")
         self.configure(model={"provider": "openai", "name": "scripted", "api_base": server.url})
         self.configure(model={"retry_seconds": 5})  # or a test of an outage would last ten minutes
+        self.configure(policy={"require_approval": []})
         self.task()
 
     def write(self, name, content):
@@ -197,8 +199,9 @@ def waits(monkeypatch):
 
 
 @pytest.fixture
-def project(tmp_path, server, capsys, monkeypatch):
+def project(tmp_path, server, capsys, monkeypatch, own_folder):
     made = Project(tmp_path.resolve() / "project", server, capsys)
+    trust.mark(made.root)
     monkeypatch.chdir(made.root)
     monkeypatch.setattr(retry, "FIRST_WAIT_SECONDS", 0.01)
     monkeypatch.setattr(retry, "SECONDS_TO_COME_UP", 0.1)

@@ -2,6 +2,7 @@
 
 import html
 import re
+from collections.abc import Callable
 from typing import Any
 
 from harness.context import Context
@@ -26,13 +27,18 @@ MAX_QUERY_WORDS = 50
 HTML_TAG = re.compile(r"</?[a-zA-Z][^>]*>")
 
 
+def dry_run_address(secret: Callable[[str], str | None]) -> str:
+    """Where searches go, which `--dry-run` shows."""
+    return secret("BRAVE_API_URL") or ENDPOINT
+
+
 def execute(context: Context, query: str, count: int = 5) -> str:
     key = context.secret("BRAVE_API_KEY")
     if not key:
         raise ToolError(f"web search needs a Brave key; {GET_A_KEY}")
     if len(query.split()) > MAX_QUERY_WORDS:
         raise ToolError(f"a query may have at most {MAX_QUERY_WORDS} words")
-    url = context.secret("BRAVE_API_URL") or ENDPOINT
+    url = dry_run_address(context.secret)
 
     for attempt in range(1, ATTEMPTS + 1):
         response, body = _request(url, key, query, count)

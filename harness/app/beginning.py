@@ -62,6 +62,7 @@ def _header(services: Services) -> dict[str, Any]:
         "source": plan.source,
         "cwd": os.getcwd(),
         "config_file": plan.project.file,
+        "is_trusted": plan.project.is_trusted,
         "report": plan.project.report(services.id),
         "model": plan.model.label,
         "chosen_by_auto": plan.config.model.provider.lower() == "auto",

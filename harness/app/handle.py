@@ -2,14 +2,17 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Callable, Generator, Iterator
+from collections.abc import AsyncIterator, Callable, Generator, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 from harness import report
 from harness.app import inbox
+from harness.app.options import Options, Origin
+from harness.app.prepare import prepare
 from harness.app.supervise import open_run, supervise
 from harness.approval import Person
 from harness.errors import Halt, InputError
@@ -23,14 +26,23 @@ Printer = Callable[[Services], Callable[..., None]]  # makes the `print` of a pr
 class RunHandle:
     """What `harness.start` returns. `await handle` is `handle.result()` for asyncio."""
 
-    def __init__(self, make_plan: Callable[[], Plan], person: Person, printer: Printer) -> None:
-        self._make_plan = make_plan
+    def __init__(
+        self, options: Options, environment: Mapping[str, str], person: Person, printer: Printer
+    ) -> None:
+        self._environment = environment
         self._person = person
         self._printer = printer
         self._changed = threading.Condition()
         self._speaking = threading.Lock()
         self._events: list[Event] = []
-        plan = make_plan()
+        plan = prepare(options, environment)
+        # By the time of a follow-up, the caller may be in another folder.
+        self._options = replace(
+            options,
+            file=options.file and plan.file,
+            config=None,
+            origin=Origin(plan.project.file, plan.project.is_trusted, plan.workspace.root),
+        )
         plan.project.make_folders(plan.workspace.root)
         self._folder = plan.project.new_run()
         self.id = self._folder.name
@@ -55,7 +67,7 @@ class RunHandle:
             question = open_question(self._events) if self._outcome.done() else None
             if not question and not listens:
                 raise InputError("code drives this run, so it takes no message unless it waits")
-            plan = self._make_plan()
+            plan = prepare(self._options, self._environment)
             inbox.leave(self._folder, text, question["key"] if question else None)
             self._start(plan, resume=True)
 

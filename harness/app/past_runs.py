@@ -6,11 +6,11 @@ from datetime import datetime
 from pathlib import Path
 
 from harness.errors import InputError
-from harness.logger import FILE_NAME
 from harness.plan import Plan
 from harness.system import liveness
+from harness.system.project import first_event
 from harness.system.relocation import relocated
-from harness.util.events import decode, of_type
+from harness.util.events import of_type
 
 MAX_RUNS_READ = 2_000
 
@@ -45,8 +45,7 @@ def _runs_of_the_task(plan: Plan, runs: list[Path], own: Path | None) -> Iterato
         if folder == own:
             continue
         try:
-            with (folder / FILE_NAME).open("rb") as journal:
-                header = decode(journal.readline(), folder.name)
+            header = first_event(folder)
             [header] = relocated([header], plan.project.home_of(folder, header))
         except (InputError, OSError, KeyError):  # It is damaged, or is only just starting.
             continue

@@ -1,5 +1,6 @@
 """Read and check all that a run needs, before it spends anything. `--dry-run` stops after this."""
 
+import os
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -15,16 +16,34 @@ from harness.app.backends import check_caps, create_model
 from harness.app.guidance import with_guidance
 from harness.app.options import Options
 from harness.app.toolset import own_tools, with_tools
-from harness.config import Config, ModelConfig, ModelSpec, PolicyFile, ToolConfig, parse
+from harness.config import (
+    Config,
+    Limits,
+    ModelConfig,
+    ModelSpec,
+    PolicyConfig,
+    PolicyFile,
+    ToolConfig,
+    parse,
+)
 from harness.errors import InputError, ToolError
 from harness.models.base import Model
-from harness.parsing import params, tool_files
+from harness.parsing import params, settings, tool_files
 from harness.parsing.arguments import Arguments
 from harness.parsing.criteria import parse_criterion
 from harness.parsing.program_file import check_program
 from harness.plan import Plan
 from harness.policy import Policy
-from harness.system.project import DEFAULT_POLICY, Project
+from harness.system import trust
+from harness.system.environment import own_folder
+from harness.system.project import (
+    CONFIG_NAME,
+    DEFAULT_POLICY,
+    GUEST_PATHS,
+    USUAL_PATHS,
+    Project,
+    from_own_folder,
+)
 from harness.system.workspace import Workspace
 from harness.task import Task, parse_task
 from harness.tools import Tool
@@ -37,7 +56,7 @@ DEFAULT_TOOLS = (
 )
 CHECKOUT = tool_files.PACKAGE.parent
 PROMPT_NAME = "(prompt)"  # stands where a task's file name would
-ASKS_BEFORE_CHANGES = PolicyFile(require_approval=["write_file", "edit_file"])
+EDITS = ("write_file", "edit_file")
 Layers = dict[str, PolicyFile]
 
 
@@ -59,9 +78,13 @@ def prepare_shared(options: Options, environment: Mapping[str, str], dry_run: bo
 
 def _prepare_unfilled(options: Options, environment: Mapping[str, str], dry_run: bool) -> Plan:
     project, path, source, task = _read(options)
+    project.refuse_links(GUEST_PATHS if project.is_guest else USUAL_PATHS)
     config = _resolved_config(project.config, task, options, is_program=path.suffix == ".py")
-    secrets = Secrets(environment, project.file.with_name(".env"))
-    layers = _policy_layers(project, task, path)
+    given = settings.as_config(options.settings, config)
+    config = _with_settings(config, given, options.max_cost)
+    project = replace(project, config=config)
+    secrets = project.secrets(environment)
+    layers = _policy_layers(project, task, path, given.policy)
     workspace = _workspace(project, task, path, layers, options)
     secrets.spare([Path.cwd(), project.file, project.file.parent, path, workspace.root])
     secrets.spare([*workspace.protected, *workspace.hidden, project.report("any").parent])
@@ -84,11 +107,12 @@ def _prepare_unfilled(options: Options, environment: Mapping[str, str], dry_run:
         model=model,
         other_model=partial(_other_model, model.config, secrets, config),
         criteria=tuple(map(parse_criterion, task.criteria)),
-        memories=tuple(memory.recall(project.memory, config.memory.max_entries)),
+        memories=_memories(project),
         prompt=options.prompt,
         flags=_flags(options, project, workspace),
         dry_run=dry_run,
     )
+    plan.warnings.extend(_left_out(plan))
     validate.hints(plan)
     plan = with_guidance(with_tools(plan, options.tools))
     validate.prose(plan)
@@ -123,7 +147,10 @@ def _ready_to_start(plan: Plan, driver_arguments: Callable[[Tool | None], Argume
         return _with_driver(replace(plan, driver_arguments=driver_arguments(driver)), driver)
     driver_arguments(None)  # Without a driver, any further flag is an error.
     if not plan.is_program:  # A driver or a program may bring models of its own.
-        plan.need(plan.model.problem())
+        problem = plan.model.problem()
+        if problem and (unread := _unread_keys(plan.project)):
+            problem += f"; {unread}"
+        plan.need(problem)
     return plan
 
 
@@ -139,7 +166,7 @@ def driver_of(options: Options) -> Tool | None:
 def _read(options: Options) -> tuple[Project, Path, str, Task]:
     """Find the project, and return it with the task's path, its source and its parts."""
     if options.file is None:
-        project = Project.find(options.config, guest=options.is_guest)
+        project = _project(options)
         # The text may be pasted from anywhere, so nothing in it can set a command or a right.
         source = options.prompt or ""
         task = Task(text=source, criteria=list(options.checks))
@@ -154,7 +181,49 @@ def _read(options: Options) -> tuple[Project, Path, str, Task]:
     else:
         task = parse_task(source, options.file)
         task.criteria += options.checks
-    return Project.find(options.config, path, options.is_guest), path, source, task
+    return _project(options), path, source, task
+
+
+def _project(options: Options) -> Project:
+    origin = options.origin
+    if options.config or not origin:
+        return Project.for_task(options.config, options.file, options.is_guest)
+    is_trusted = origin.is_trusted or bool(trust.answer_for(origin.config.parent))
+    return Project.load(origin.config, is_trusted, options.is_guest, options.own_config)
+
+
+def _recalls(project: Project) -> bool:
+    """In a folder that is not trusted, only a memory file that the user named is read."""
+    return project.is_trusted or project.config.memory.file not in (*USUAL_PATHS, *GUEST_PATHS)
+
+
+def _memories(project: Project) -> tuple[str, ...]:
+    if not _recalls(project):
+        return ()
+    return tuple(memory.recall(project.memory, project.config.memory.max_entries))
+
+
+def _left_out(plan: Plan) -> list[str]:
+    """Warn of the files of an untrusted folder that the user may expect to apply."""
+    project = plan.project
+    if project.is_trusted:
+        return []
+    names = [project.file.name, DEFAULT_POLICY]
+    if not _recalls(project):
+        names.append(project.config.memory.file)
+    warnings = []
+    if found := [name for name in names if project.path(name).is_file()]:
+        warnings.append(f"not used, as this folder is not trusted: {', '.join(found)}; see `trust`")
+    found_no_key = plan.config.model.provider == "auto" and plan.model.config.provider == "local"
+    if found_no_key and (unread := _unread_keys(project)):
+        warnings.append(f"no key is set, so the local model answers; {unread}")
+    return warnings
+
+
+def _unread_keys(project: Project) -> str:
+    if project.is_trusted or not project.path(".env").is_file():
+        return ""
+    return "this folder's .env is not read, and `agent-harness trust` would use it"
 
 
 def _flags(options: Options, project: Project, workspace: Workspace) -> dict[str, Any]:
@@ -166,6 +235,7 @@ def _flags(options: Options, project: Project, workspace: Workspace) -> dict[str
         "max_cost_flag": options.max_cost,
         "function_tools": [getattr(function, "__name__", "") for function in options.tools],
         "is_guest": project.is_guest,
+        "settings": options.settings,
     }
 
 
@@ -185,13 +255,11 @@ def _other_model(own: ModelConfig, secrets: Secrets, config: Config, spec: Model
 
 
 def _resolved_config(config: Config, task: Task, options: Options, is_program: bool) -> Config:
-    """Lay the task's front matter, and then the flags, over the project's config."""
+    """Lay the task's front matter, and then `--model`, over the project's config."""
     model = config.model.switched_to(task.settings.model)
     if options.model and not isinstance(options.model, Model):
         model = model.switched_to(_model_config(options.model))
     budget = config.budget.overridden_by(task.settings.budget)
-    if options.max_cost is not None:
-        budget = budget.model_copy(update={"max_cost_usd": options.max_cost})
 
     tools = config.tools
     if tools is None:
@@ -204,20 +272,57 @@ def _resolved_config(config: Config, task: Task, options: Options, is_program: b
     return config.model_copy(update={"model": model, "budget": budget, "tools": tools})
 
 
-def _policy_layers(project: Project, task: Task, file: Path) -> Layers:
+def _with_settings(config: Config, given: Config, max_cost: float | None) -> Config:
+    """Lay `--set`, and then `--max-cost`, over all else."""
+    config = config.below(given)
+    if given.policy.file:
+        policy = config.policy.model_copy(update={"file": given.policy.file})
+        config = config.model_copy(update={"policy": policy})
+    if max_cost is not None:
+        config = config.below(Config(budget=Limits(max_cost_usd=max_cost)))
+    return config
+
+
+def _policy_layers(project: Project, task: Task, file: Path, given: PolicyConfig) -> Layers:
     """The layers by where each came from, the most specific first."""
+    layers = _written_policies(project, task)
+    # Edits ask, unless the list of what asks is emptied or their risk is declared to be low.
+    is_emptied = any(
+        "require_approval" in layer.model_fields_set and not layer.require_approval
+        for layer in (given, *layers.values())
+    )
+    if not is_emptied:
+        tools = project.config.tools or {}
+        edits = [name for name in EDITS if (tools.get(name) or ToolConfig()).risk != "low"]
+        layers["the default policy"] = PolicyFile(require_approval=edits)
+    if given.model_fields_set:
+        layers = {name: settings.overruled(layer, given) for name, layer in layers.items()}
+        layers = {settings.FLAG: given, **layers}
     blocked = [name.text for name in task.blocked]
-    layers = {f'"Cannot do" of {file.name}': PolicyFile(block=blocked)}
-    if task.settings.policy:
-        layers[task.settings.policy] = read_policy(project.path(task.settings.policy))
+    return {f'"Cannot do" of {file.name}': PolicyFile(block=blocked), **layers}
+
+
+def _written_policies(project: Project, task: Task) -> Layers:
+    """The task's policy, then the project's, and then the user's own."""
+    layers: Layers = {}
+    if name := task.settings.policy:
+        if not project.is_trusted and not os.path.isabs(os.path.expanduser(name)):
+            raise InputError(
+                f"the task's policy {name} would come from {project.file.parent}, which is not"
+                " trusted; start in the task's own project, or run `agent-harness trust`"
+            )
+        layers[name] = read_policy(project.path(name))
     layers[project.file.name] = project.config.policy
     shared = project.config.policy.file
-    if not shared and project.path(DEFAULT_POLICY).is_file():
+    if not shared and project.is_trusted and project.path(DEFAULT_POLICY).is_file():
         shared = DEFAULT_POLICY
     if shared:
         layers[shared] = read_policy(project.path(shared))
-    elif not project.file.is_file():
-        layers["the default policy"] = ASKS_BEFORE_CHANGES
+    own = project.own.policy
+    if own.model_fields_set:
+        layers[str(own_folder() / CONFIG_NAME)] = own
+    if own.file:
+        layers[own.file] = from_own_folder(read_policy(Path(own.file)))
     return layers
 
 
@@ -225,32 +330,46 @@ def _workspace(
     project: Project, task: Task, file: Path, layers: Layers, options: Options
 ) -> Workspace:
     """The workspace, with all that steers the harness protected, and credentials hidden."""
-    named = [task.settings.workspace, *(layer.workspace_root for layer in layers.values())]
-    root = project.path(next(filter(None, named), "workspace"))
-    if options.workspace is not None:
-        root = Path(options.workspace).expanduser().resolve()
-        if not options.workspace or not root.is_dir():
-            raise InputError(f"the workspace '{options.workspace}' is not a folder")
-
+    root = _root(project, task, layers, options)
     protected = project.own_files()
-    for policy in (task.settings.policy, project.config.policy.file):
+    for policy in (task.settings.policy, project.config.policy.file, project.own.policy.file):
         if policy:
             protected.append(project.path(policy))
+    if (own_folder() / CONFIG_NAME).is_symlink():  # as into a repository of dotfiles
+        protected.append((own_folder() / CONFIG_NAME).resolve())
     if options.file is not None:
         protected.append(file)
     own_code = [tool_files.PACKAGE, tool_files.SHIPPED, Path(sys.prefix).resolve()]
-    own_code.append((project.file.parent if project.file.is_file() else CHECKOUT) / "agent.py")
+    own_code.append((project.file.parent if project.has_config else CHECKOUT) / "agent.py")
     for path in own_code:
         if path.exists() and not root.is_relative_to(path):
             protected.append(path)
 
-    for path in protected:
+    for path in (*protected, own_folder()):
         if root.is_relative_to(path):
             raise InputError(f"the workspace {root} lies in {path}, which no tool may change")
     if root.exists() and not root.is_dir():
         raise InputError(f"the workspace {root} is not a folder")
-    hidden = [project.path(".env"), *confine.secrets_in(root)]
+    hidden = [*project.private_files(), *confine.secrets_in(root)]
     return Workspace(root, tuple(protected), tuple(hidden))
+
+
+def _root(project: Project, task: Task, layers: Layers, options: Options) -> Path:
+    if options.origin and options.origin.workspace:
+        root = options.origin.workspace
+        if options.workspace and not root.is_dir():
+            raise InputError(f"the workspace '{root}' is not a folder")
+        return root
+    if options.workspace is not None:
+        root = Path(options.workspace).expanduser().resolve()
+        if not options.workspace or not root.is_dir():
+            raise InputError(f"the workspace '{options.workspace}' is not a folder")
+        return root
+    named = [layers.get(settings.FLAG, PolicyFile()).workspace_root, task.settings.workspace]
+    named += [layer.workspace_root for layer in layers.values()]
+    name = next(filter(None, named), "." if project.is_guest else "workspace")
+    project.refuse_links([name])
+    return project.path(name)
 
 
 def _with_driver(plan: Plan, driver: Tool) -> Plan:

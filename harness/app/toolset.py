@@ -54,6 +54,6 @@ def own_tools(project: Project, workspace: Workspace | None = None) -> Path:
     """Without a config, a `tools/` in the workspace is a repository's own, and is not loaded."""
     folder = project.path("tools")
     in_workspace = workspace and folder.is_relative_to(workspace.root)
-    if project.is_guest or (in_workspace and not project.file.is_file()):
+    if not project.is_trusted or project.is_guest or (in_workspace and not project.has_config):
         return tool_files.SHIPPED
     return folder

@@ -14,10 +14,10 @@ from harness.app.batch.conduct import conduct, plan_of, saved_inputs
 from harness.app.batch.items import Batch
 from harness.app.batch.results import Results
 from harness.app.batch.spec import Spec
-from harness.app.options import as_given
+from harness.app.options import Origin, as_given
 from harness.app.supervise import open_run
 from harness.approval import AlwaysYes, Nobody
-from harness.cli import dry_run, flags
+from harness.cli import dry_run, flags, trust
 from harness.cli.console import Console
 from harness.cli.process import owned_by, signals_end, stdout_kept_clear
 from harness.cli.results import command_for
@@ -35,7 +35,18 @@ def main(args: Namespace) -> int:
 
         check_address(args.scheduler)
     cap = None if args.max_cost is None else flags.dollars(args.max_cost)
-    spec = Spec(args.tasks, args.model, args.repeats, args.jobs, cap, args.scheduler, args.apply)
+    spec = Spec(
+        args.tasks,
+        args.model,
+        args.repeats,
+        args.jobs,
+        cap,
+        args.scheduler,
+        args.apply,
+        args.settings,
+    )
+    for task in args.tasks:
+        trust.ask_if_needed(args.config, task)
     with stdout_kept_clear():  # A tool file may print as it is imported.
         batch = Batch(spec, args.config, os.environ, args.dry_run)
     if args.inputs is not None:
@@ -53,13 +64,13 @@ def resume(args: Namespace, folder: Path, events: list[Event]) -> int:
     """Go on with the same inputs, under today's tasks and config."""
     header = as_given(latest_header(events), Originals(folder))
     spec = Spec(**header["batch"])
-    spec = replace(spec, apply=spec.apply or args.apply)
+    spec = replace(spec, apply=spec.apply or args.apply, settings=spec.settings + args.settings)
     if args.max_cost is not None:
         spec = replace(spec, max_cost=flags.dollars(args.max_cost))
-    config = Path(args.config or header["config_file"]).absolute()
-    os.chdir(header["cwd"] if os.path.isdir(header["cwd"]) else config.parent)
+    config, origin = args.config and Path(args.config).absolute(), Origin.of_run(header)
+    os.chdir(header["cwd"] if os.path.isdir(header["cwd"]) else origin.config.parent)
     with stdout_kept_clear():
-        batch = Batch(spec, config if config.is_file() else None, os.environ)
+        batch = Batch(spec, config, os.environ, origin=origin)
     batch.take_rows(saved_inputs(folder), "the batch's inputs")
     return _run(args, batch, folder)
 

@@ -1,5 +1,6 @@
 """`run --dry-run`: print the plan."""
 
+import shlex
 import sys
 
 from harness.app import confine
@@ -8,6 +9,8 @@ from harness.cli.results import json_without_a_run
 from harness.config import ToolConfig
 from harness.parsing.rules import describe
 from harness.plan import Plan
+from harness.system.environment import own_folder
+from harness.system.project import CONFIG_NAME
 from harness.tools import Tool
 from harness.util.text import one_line, printable
 
@@ -35,6 +38,8 @@ def _sections(plan: Plan) -> dict[str, list[str]]:
     sections = {
         "Program" if plan.is_program else "Task": [one_line(plan.prompt or str(plan.file), 400)],
         "Model": [model],
+        "Settings": _settings(plan),
+        "Requests go to": _destinations(plan),
         "Workspace": [str(plan.workspace.root)],
         "Sandbox": confine.grants(plan),
         "Tools": tools or ["none"],
@@ -51,6 +56,33 @@ def _sections(plan: Plan) -> dict[str, list[str]]:
         ]
         sections[f"Driver {driver.name}"] = list(plan.driver_notes)
     return sections
+
+
+def _settings(plan: Plan) -> list[str]:
+    """What is in force, from the weakest to the strongest, and the memory that is in the prompt."""
+    project = plan.project
+    files = [own_folder() / CONFIG_NAME, own_folder() / ".env"]
+    if project.is_trusted:
+        files += [project.file, project.file.with_name(".env")]
+    lines = [str(file) for file in files if file.is_file()]
+    lines += [f"--set {setting}" for setting in plan.flags.get("settings", ())]
+    if plan.memories:
+        lines.append(f"{project.memory}, with {len(plan.memories)} notes for the prompt")
+    if not project.is_trusted:
+        lines.append(f"none from {project.file.parent}, which is not trusted")
+    return lines
+
+
+def _destinations(plan: Plan) -> list[str]:
+    lines = [f"{plan.model.server} (the model)"]
+    for name in plan.allowed:
+        if address := getattr(plan.tools[name].module, "dry_run_address", None):
+            lines.append(f"{address(plan.secrets.get)} (the tool {name})")
+    for name, server in plan.config.mcp.items():
+        place = server.url or f"the command {shlex.join([str(server.command), *server.args])}"
+        given = ", ".join([*server.env, *server.headers])
+        lines.append(f"{place} (the MCP server {name}{given and ', which gets '}{given})")
+    return lines
 
 
 def _instructions(plan: Plan) -> list[str]:

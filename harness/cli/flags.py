@@ -8,11 +8,22 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from harness.errors import InputError
+from harness.parsing import settings
 from harness.tools import Tool
 from harness.util.inputs import suggest
 from harness.util.text import NOT_UTF8, decode_text
 
-FLAGS_OF_RUN = ("--config", "--model", "--dry-run", "--yes", "--json", "--detach", "--help")
+FLAGS_OF_RUN = (
+    "--config",
+    "--set",
+    "--model",
+    "--dry-run",
+    "--yes",
+    "--json",
+    "--detach",
+    "--help",
+)
+MAX_STDIN_BYTES = 10_000_000
 CONVERTERS: dict[str, Callable[[str], Any]] = {
     "integer": int,
     "number": float,
@@ -76,11 +87,22 @@ def dollars(typed: str) -> float:
     return amount
 
 
+def cap_from_now_on(args: argparse.Namespace, old_cap: float | None) -> float | None:
+    """The `--max-cost` of a run that goes on. A new setting of the same limit replaces the old."""
+    if args.max_cost is not None:
+        return dollars(args.max_cost)
+    return None if settings.sets(args.settings, "budget", "max_cost_usd") else old_cap
+
+
 def text_or_stdin(typed: str, where: str) -> str:
     """The text as it was typed or, for `-`, all of standard input."""
     text = typed
     if typed == "-":
-        data = sys.stdin.buffer.read() if sys.stdin else b""
+        data = sys.stdin.buffer.read(MAX_STDIN_BYTES + 1) if sys.stdin else b""
+        if len(data) > MAX_STDIN_BYTES:
+            raise InputError(
+                f"{where}: standard input is over the limit of {MAX_STDIN_BYTES:,} bytes"
+            )
         decoded = decode_text(data)
         if decoded is None:
             raise InputError(f"{where}: standard input {NOT_UTF8}")

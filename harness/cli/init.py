@@ -9,6 +9,7 @@ from pathlib import Path
 
 from harness.errors import InputError
 from harness.parsing.tool_files import BUNDLED
+from harness.system import trust
 from harness.util.text import printable
 
 # pyproject.toml puts the same folders into a wheel, without the same leftovers.
@@ -20,7 +21,7 @@ FOLDERS = (
     "workspace/fix_tests",
     "workspace/optimize",
 )
-LEFTOVERS = (".*", "__pycache__", "*.pyc", "auto-state.json", "results.tsv")
+LEFTOVERS = (".*", "__pycache__", "*.pyc", "*auto-state*", "results.tsv")
 EXAMPLE_ENTRY = b"  word_count: {risk: low}  # your own, in tools/word_count.py\n"
 # This is not copied, because a checkout's memory.md may hold the notes of its runs.
 MEMORY = b"""# Memory
@@ -34,7 +35,7 @@ __pycache__/
 .*_cache/
 /logs/
 /reports/
-auto-state.json
+*auto-state*
 .autoresearch-runs/
 """
 
@@ -56,6 +57,11 @@ def main(args: Namespace) -> int:
     lines = [f"kept {name}: it was there already" for name in kept]
     if ".gitignore" in kept:
         lines.append("make sure that your .gitignore lists .env, logs/ and reports/")
+    try:
+        trust.mark(folder)
+        lines.append("the folder is now trusted, so its config and tools apply to every run in it")
+    except OSError as error:
+        lines.append(f"the folder could not be marked as trusted: {error}")
     lines.append(f"wrote {len(files) - len(kept)} files to {folder.resolve()}; next:")
     if not folder.samefile("."):
         lines.append(f"  cd {shlex.quote(str(folder))}")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.app.batch.attempt import Attempt, run_attempt
 from harness.app.batch.copies import Copies
-from harness.app.options import Options
+from harness.app.options import Options, Origin
 from harness.app.prepare import prepare_shared
 from harness.cli.orders import take_order
 from harness.policy import Policy
@@ -15,14 +15,15 @@ from harness.policy import Policy
 
 def main(args: Namespace) -> int:
     order, stop = take_order()
-    config = Path(order["config"])
     stand_in = Path("../workspace")  # The real one is on another machine.
     stand_in.mkdir()
     options = Options(
         order["task"],
-        config=config if config.is_file() else None,
         model=order["model"],
         workspace=stand_in,
+        settings=tuple(order["settings"]),
+        origin=Origin(Path(order["config"]).absolute(), is_trusted=True),  # The user has sent it.
+        own_config=order["own_config"],
     )
     plan = prepare_shared(options, os.environ)
     # A rule may name a path by the workspace's whole name, as it is at home.

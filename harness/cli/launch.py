@@ -15,6 +15,7 @@ from harness.cli.process import owned_by, signals_end, stdout_kept_clear
 from harness.cli.results import command_for
 from harness.cli.status_line import calls_in_words
 from harness.cli.terminal import person_for
+from harness.config import Limits
 from harness.errors import InputError
 from harness.plan import Plan
 from harness.system import liveness
@@ -71,8 +72,9 @@ def show_result(args: Namespace, events: list[Event]) -> int:
     if result["outcome"] == "waiting":
         notes.append(f"to answer, run: {command_for(say_words(events), config, args.yes)}")
     elif result["outcome"] == "budget":
-        how = " (or add --max-cost USD)" if "max_cost_usd" in ending["reason"] else ""
-        notes.append(f"to go on, raise the budget{how}, then run: {resume}")
+        limit = next((key for key in Limits.model_fields if key in ending["reason"]), "KEY")
+        more = "--max-cost USD" if limit == "max_cost_usd" else f"--set budget.{limit}=MORE"
+        notes.append(f"to go on, raise the budget (add {more}), then run: {resume}")
     elif ending.get("disk_fault"):
         notes.append(f"to go on, make room on the disk, then run: {resume}")
     elif result["outcome"] in ("model_failure", "interrupted", "bad_input"):

@@ -3,16 +3,16 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from typing import Any, TextIO
 
 from harness.app.handle import RunHandle
-from harness.app.options import FileName, Options
-from harness.app.prepare import prepare
+from harness.app.options import Options
+from harness.cli import trust
 from harness.cli.process import signals_end
 from harness.cli.terminal import person_for
 from harness.errors import InputError
 from harness.models.base import Model
+from harness.system.project import FileName
 
 
 def options(
@@ -39,8 +39,10 @@ def options(
 
 
 def start(options: Options, yes: bool) -> RunHandle:
-    make_plan = partial(prepare, options, dict(os.environ))
-    return RunHandle(make_plan, person_for(yes), lambda services: _print_to(services.output))
+    trust.ask_if_needed(options.config, options.file)
+    return RunHandle(
+        options, dict(os.environ), person_for(yes), lambda services: _print_to(services.output)
+    )
 
 
 def run_task(options: Options, yes: bool) -> dict[str, Any]:

@@ -46,6 +46,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_shared_flag(run, "--max-cost", "USD", "a cap on the cost of the run's model calls")
     _add_shared_flag(run, "--var", "NAME=VALUE", "a parameter's value; may be repeated")
     _add_config(run)
+    _add_settings(run)
     run.add_argument(
         "--model",
         metavar="PROVIDER/NAME",
@@ -67,6 +68,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_yes(say)
     _add_json(say)
     _add_new_cap(say)
+    _add_settings(say)
 
     status = _add_command_on_a_run(commands, "status", "how a run stands; and the recent runs")
     _add_json(status)
@@ -81,6 +83,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     _add_launch_flags(resume)
     _add_new_cap(resume)
+    _add_settings(resume)
     resume.add_argument("--apply", action="store_true", help="of a batch: bring its changes back")
 
     replay = _add_command_on_a_run(
@@ -97,6 +100,10 @@ def build_parser() -> argparse.ArgumentParser:
 
     init = _add_command(commands, "init", "write a starter project; overwrites nothing")
     init.add_argument("folder", nargs="?", default=".", metavar="DIR")
+
+    trust = _add_command(commands, "trust", "let a folder's config, tools, .env and memory apply")
+    trust.add_argument("folder", nargs="?", default=".", metavar="DIR")
+    trust.add_argument("--revoke", action="store_true", help="work there without them instead")
     return parser
 
 
@@ -115,6 +122,7 @@ def _add_batch(commands: Any) -> None:
     add("--apply", action="store_true", help="bring the changes of done items back")
     add("--dry-run", action="store_true", help="check everything and print the plan")
     _add_config(batch)
+    _add_settings(batch)
     _add_yes(batch)
     _add_json(batch)
 
@@ -160,6 +168,17 @@ def _add_json(command: argparse.ArgumentParser) -> None:
 
 def _add_config(command: argparse.ArgumentParser) -> None:
     command.add_argument("--config", metavar="FILE", help="default: harness.yaml")
+
+
+def _add_settings(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--set",
+        dest="settings",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="change a key of the config, as in policy.network=true; may be repeated",
+    )
 
 
 def _add_yes(command: argparse.ArgumentParser) -> None:

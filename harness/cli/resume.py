@@ -11,6 +11,7 @@ from harness.app.prepare import prepare
 from harness.cli import flags, launch
 from harness.cli.process import stdout_kept_clear
 from harness.errors import InputError
+from harness.parsing import settings
 from harness.plan import Plan
 from harness.system.originals import Originals
 from harness.system.project import Project
@@ -40,11 +41,16 @@ def plan_again(args: Namespace, project: Project, folder: Path) -> Plan:
     if header.get("function_tools"):
         names = ", ".join(header["function_tools"])
         raise InputError(f"the run had the functions {names} as tools, which only its caller has")
+    if settings.sets(args.settings, "policy", "workspace_root"):
+        raise InputError("--set policy.workspace_root: a run keeps its workspace; start a new one")
     options = Options.of_run(header)
     if args.config:
         options = replace(options, config=Path(args.config).absolute())
-    if args.max_cost is not None:
-        options = replace(options, max_cost=flags.dollars(args.max_cost))
+    options = replace(
+        options,
+        max_cost=flags.cap_from_now_on(args, options.max_cost),
+        settings=(*options.settings, *args.settings),
+    )
 
     # A program's state file, and the paths in its flags, start where the run did.
     os.chdir(header["cwd"] if os.path.isdir(header["cwd"]) else project.file.parent)

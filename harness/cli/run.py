@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.app.options import Options
 from harness.app.prepare import driver_of, prepare
-from harness.cli import dry_run, flags, launch
+from harness.cli import dry_run, flags, launch, trust
 from harness.cli.process import stdout_kept_clear
 from harness.errors import InputError
 
@@ -22,7 +22,9 @@ def main(args: Namespace) -> int:
         model=args.model,
         workspace=args.workspace,
         is_guest=args.prompt is not None or args.workspace is not None,
+        settings=tuple(args.settings),
     )
+    trust.ask_if_needed(args.config, args.file)
     with stdout_kept_clear():  # A tool file may print as it is imported.
         options = _with_shared_flags(options, args)
         plan = prepare(

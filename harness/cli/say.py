@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from argparse import Namespace
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
@@ -14,18 +15,20 @@ from harness.errors import InputError
 from harness.system import liveness
 from harness.system.project import Project
 from harness.util.events import Event, is_program, of_type, open_question
-from harness.util.secrets import Secrets
+from harness.util.text import one_line
 
 
 def main(args: Namespace) -> int:
     project = Project.find(args.config)
     folder = project.own_run(args.run)
     text = text_or_stdin(args.text, "say")
-    text = Secrets(os.environ, project.file.with_name(".env")).redact(text)
+    text = project.secrets(os.environ).redact(text)
 
     events = project.events(folder)
     if liveness.is_running(folder):
         _check_that_it_listens(folder, events)
+        if args.settings:
+            raise InputError(f"--set cannot change {folder.name} while it runs; `stop` it first")
         if inbox.leave_if_running(folder, text):
             print(f"{folder.name} will hear it before its next model call", file=sys.stderr)
             if args.json:
@@ -34,6 +37,8 @@ def main(args: Namespace) -> int:
         events = project.events(folder)
 
     question = open_question(events)
+    if question and not args.run:
+        _check_that_one_waits(project)
     if not question:
         _check_that_it_listens(folder, events)
         if date.fromtimestamp(events[0]["time"]) != date.today():
@@ -41,6 +46,18 @@ def main(args: Namespace) -> int:
     plan = resume.plan_again(args, project, folder)  # If this fails, no message is left behind.
     inbox.leave(folder, text, question["key"] if question else None)
     return launch.in_foreground(args, plan, folder, resume=True)
+
+
+def _check_that_one_waits(project: Project) -> None:
+    """An answer that was meant for one run must not approve another's call."""
+    waiting = []
+    for folder in project.runs():
+        with suppress(InputError):
+            if question := open_question(project.events(folder)):
+                waiting.append(f"  {folder.name}: {one_line(question['text'], 200)}")
+    if len(waiting) > 1:
+        lines = [f"{len(waiting)} runs wait for an answer; name one, as in `say TEXT RUN`:"]
+        raise InputError("\n".join(lines + waiting))
 
 
 def _check_that_it_listens(folder: Path, events: list[Event]) -> None:

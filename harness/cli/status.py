@@ -42,7 +42,11 @@ def main(args: Namespace) -> int:
     project = Project.find(args.config)
     if not args.run and not project.runs():
         nothing: dict[str, Any] = {"run": None, "state": None, "outcome": None, "recent": []}
-        print(json.dumps(nothing) if args.json else f"no runs yet in {project.logs}")
+        print(
+            json.dumps(nothing)
+            if args.json
+            else f"no runs yet in {project.logs}{project.note_on_other_runs()}"
+        )
         return 0
     folder = project.run(args.run)
     _make_up_for_a_crash(project, folder)

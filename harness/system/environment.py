@@ -1,16 +1,25 @@
-"""Fixed switches for libraries that read the environment as they start, and take no arguments."""
+"""The process's environment: where the user's own folder is, and switches for libraries."""
 
 import os
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 
 _lock = threading.RLock()
 
 
+def own_folder() -> Path:
+    """The folder of the user's own config, keys and record of trust. It need not exist."""
+    base = os.environ.get("XDG_CONFIG_HOME", "")
+    if not os.path.isabs(base):  # A relative one would lie in whatever folder is the current one.
+        base = Path.home().joinpath(".config").as_posix()
+    return Path(base, "agent-harness").resolve()
+
+
 @contextmanager
 def while_starting(switches: Mapping[str, str]) -> Iterator[None]:
-    """Set the switches for the length of the block, and leave the environment as it was.
+    """Set switches that a library reads as it starts, and then leave the environment as it was.
 
     This is for constants alone. The process may serve several projects, so no project's setting
     may ever pass through here.

@@ -58,7 +58,10 @@ def tools_of_an_item(plan: Plan) -> tuple[str, ...]:
 
 def _plan(attempt: Attempt, shared: Plan, root: Path, past: list[Event]) -> Plan:
     protected = [path for path in shared.workspace.protected if not root.is_relative_to(path)]
-    workspace = replace(shared.workspace, root=root, protected=tuple(protected))
+    hidden = [path for path in shared.workspace.hidden if not root.is_relative_to(path)]
+    workspace = replace(
+        shared.workspace, root=root, protected=tuple(protected), hidden=tuple(hidden)
+    )
 
     limits = shared.config.budget
     own_cap = limits.max_cost_usd

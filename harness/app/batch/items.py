@@ -10,8 +10,8 @@ from itertools import product
 from pathlib import Path, PurePath
 
 from harness.app.backends import check_caps
-from harness.app.batch.spec import Item, Spec, items_of
-from harness.app.options import Options
+from harness.app.batch.spec import Item, Spec, check_size, items_of
+from harness.app.options import Options, Origin
 from harness.app.prepare import prepare_shared, with_params
 from harness.config import Limits
 from harness.errors import InputError, ToolError
@@ -25,7 +25,12 @@ class Batch:
     """The items, and one plan for each task and model, all checked before anything is spent."""
 
     def __init__(
-        self, spec: Spec, config: Path | None, environment: Mapping[str, str], dry_run: bool = False
+        self,
+        spec: Spec,
+        config: Path | None,
+        environment: Mapping[str, str],
+        dry_run: bool = False,
+        origin: Origin | None = None,
     ) -> None:
         self.spec = spec
         self.rows: list[Row] = [{}]
@@ -35,7 +40,10 @@ class Batch:
             if len(set(values)) < len(values):
                 raise InputError(f"a {name} is given twice; for more runs of it, use --repeats")
         for _, task, _, model, _ in items_of(replace(spec, repeats=1), row_count=1):
-            plan = prepare_shared(Options(task, config=config, model=model), environment, dry_run)
+            options = Options(
+                task, config=config, model=model, settings=tuple(spec.settings), origin=origin
+            )
+            plan = prepare_shared(options, environment, dry_run)
             if plan.is_program:
                 raise InputError(f"{task}: a batch takes tasks, since a program has no criteria")
             check_caps(plan.model, Limits(max_cost_usd=spec.max_cost))
@@ -67,6 +75,7 @@ class Batch:
 
     def take_rows(self, rows: list[Row], source: str) -> None:
         """Each name must be a parameter of some task, or a typo would silently leave a default."""
+        check_size(self.spec, len(rows))
         plans = {task: plan for (task, _), plan in self.plans.items()}
         declared = {name for plan in plans.values() for name in plan.task.settings.params or {}}
         self.rows = rows = [_in_declared_case(row, declared) for row in rows]

@@ -4,7 +4,10 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import NamedTuple
 
+from harness.errors import InputError
 from harness.system.project import ITEM_MARK
+
+MAX_ITEMS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,7 @@ class Spec:
     max_cost: float | None = None
     scheduler: str | None = None
     apply: bool = False
+    settings: list[str] = field(default_factory=list)  # each as KEY=VALUE
 
 
 class Item(NamedTuple):
@@ -26,6 +30,15 @@ class Item(NamedTuple):
     row: int  # the index of its input
     model: str | None
     repeat: int  # from 1
+
+
+def check_size(spec: Spec, row_count: int) -> None:
+    count = spec.repeats * len(spec.tasks) * row_count * (len(spec.models) or 1)
+    if count > MAX_ITEMS:
+        raise InputError(
+            f"the batch would have {count:,} items, and the limit is {MAX_ITEMS:,};"
+            " give fewer --repeats, or split the inputs"
+        )
 
 
 def items_of(spec: Spec, row_count: int) -> list[Item]:

@@ -12,6 +12,7 @@ from harness.app.batch.spec import Item, run_id
 from harness.errors import Halt, InputError
 from harness.services import Services
 from harness.system import archive
+from harness.system.project import own_config_text
 
 DEFAULT_JOBS = 4
 Bases = dict[Path, Path]  # the frozen copy of each workspace
@@ -76,6 +77,10 @@ class OnCluster:
         for number, row in enumerate(batch.rows, 1):
             if archive.holds_key(" ".join(row.values()).encode(), services.secrets):
                 raise InputError(f"input {number} holds one of your keys, so it is not sent")
+        self._own_config = own_config_text()
+        settings = " ".join([self._own_config, *batch.spec.settings])
+        if archive.holds_key(settings.encode(), services.secrets):
+            raise InputError("your own config or a --set holds one of your keys, so it is not sent")
         project = archive.pack(self._home, self._project_files(), services.secrets)
         self._cluster = Cluster(str(batch.spec.scheduler), services.deadline, project)
         self.count = max(1, sum(self._cluster.workers().values()))
@@ -105,6 +110,8 @@ class OnCluster:
             "attempt": asdict(attempt),
             "task": self._name_of(plan.file),
             "config": plan.project.file.name,
+            "own_config": self._own_config,
+            "settings": self._batch.spec.settings,
             "model": item.model,
             "base": self._name_of(self._bases[plan.workspace.root]),
             "workspace": os.fspath(plan.workspace.root),

@@ -28,7 +28,7 @@ class Stdio:
         secrets = services.secrets
         self._secrets = secrets
         self._stderr = stderr
-        self._folder = services.plan.project.file.parent
+        self._folder = services.plan.project.folder_of_server(name)
         self._command = expand(settings.command or "", secrets, f"mcp.{name}.command")
         self._args = [expand(word, secrets, f"mcp.{name}.args") for word in settings.args]
         # A child's environment holds no keys, so only `${NAME}` in the config hands one over.

@@ -1,0 +1,80 @@
+"""`trust`: mark a folder as the user's own. Other commands ask the same question at a terminal."""
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+import yaml
+
+from harness.app.prepare import read_policy
+from harness.approval import Question
+from harness.cli.terminal import person_for
+from harness.config import Config
+from harness.errors import InputError
+from harness.system import trust
+from harness.system.project import (
+    CONFIG_NAME,
+    DEFAULT_POLICY,
+    FileName,
+    NotChosen,
+    Project,
+    read_config,
+)
+from harness.util.inputs import read_text
+from harness.util.secrets import Secrets
+from harness.util.text import one_line, printable
+
+
+def main(args: Namespace) -> int:
+    folder = Path(args.folder).expanduser().resolve()
+    if not args.folder or not folder.is_dir():
+        raise InputError(f"'{args.folder}' is not a folder")
+    trust.mark(folder, not args.revoke)
+    if args.revoke:
+        print(printable(f"{folder} is not trusted; its files apply only if you name one of them"))
+    else:
+        print(printable(f"{folder} is trusted: its config, policies, tools, .env and memory apply"))
+    return 0
+
+
+def ask_if_needed(config: FileName | None, task: FileName | None) -> None:
+    """Ask about a folder that would steer this run, and keep the answer. `--yes` has no say."""
+    if task:
+        read_text(Path(task))  # A misspelt name is no reason to ask.
+    try:
+        Project.for_task(config, task)
+    except NotChosen as refusal:
+        person = person_for(yes=False)
+        if not person.is_present:
+            raise
+        lines = [f"{refusal.folder} has settings of its own. If you trust it, these apply:"]
+        lines += [f"  {one_line(line, 10_000)}" for line in _grants(refusal.folder)]
+        lines.append("They can run code as you, and send your keys anywhere. Trust this folder?")
+        is_trusted = person.ask(Question("\n".join(lines))).choice == "yes"
+        trust.mark(refusal.folder, is_trusted)
+        print("`trust` and `trust --revoke` change this answer", file=sys.stderr)
+
+
+def _grants(folder: Path) -> list[str]:
+    """What the folder's files say. They are only read: nothing in them is run or applied."""
+    project = Project.load(folder / CONFIG_NAME, is_trusted=True)
+    config = read_config(project.file) if project.has_config else Config()
+    policy = project.config.policy.file or DEFAULT_POLICY
+    sections = {CONFIG_NAME: config.model_dump(exclude_unset=True)}
+    if project.path(policy).is_file():
+        sections[policy] = read_policy(project.path(policy)).model_dump(exclude_unset=True)
+    lines = []
+    for name, keys in sections.items():
+        for key, value in keys.items():
+            shown = yaml.safe_dump({key: value}, default_flow_style=True, sort_keys=False)
+            lines.append(f"{name}: {shown.strip()[1:-1]}")
+    if tools := sorted(path.name for path in project.path("tools").glob("[!._]*")):
+        lines.append(f"tools/ holds code: {', '.join(tools)}")
+    try:
+        if names := Secrets({}, folder / ".env").from_file:
+            lines.append(f".env sets {', '.join(names)}")
+    except InputError as error:
+        lines.append(str(error))
+    if project.memory.is_file():
+        lines.append(f"{project.memory} goes into every prompt")
+    return lines
