@@ -67,7 +67,7 @@ def test_a_bad_config_exits_2_and_names_the_place(project, text, message):
         ("budget: {max_cost_usd: 1e-2}", "max_cost_usd: 0.01"),
         ("budget:\n  max_tool_calls:\xa07", "max_tool_calls: 7"),
         ("policy: {sandbox: off}", "Sandbox: off"),
-        ("policy: {block: [send_email, delete_file]}", "write_file: allow"),
+        ("policy: {block: [send_email, delete_file]}", "write_file: ask"),
         ("tools: {read_file: {risk: High}}", "read_file: ask"),
         ("tools: {run_shell: }", "run_shell: ask (risk is high)"),
         ("tools:\n  # read_file:\n", "Tools: none"),

@@ -191,6 +191,8 @@ def test_a_copy_that_shares_its_logs_does_not_undo_the_original(project, monkeyp
     project.configure(logging={"dir": str(project.root.parent / "logs")})
     run = project.run(call("write_file", path="a", content=""), "Done.", flags=["--yes", "--json"])
     monkeypatch.chdir(shutil.copytree(project.root, project.root.with_name("copy")))
+    assert project.cli("undo", "--yes").code == 2
+    project.cli("trust")
     ran = project.cli("undo", "--yes")
     assert ran.code == 2 and "belongs to" in ran.err and (project.workspace / "a").exists()
     monkeypatch.chdir(project.root)

@@ -195,5 +195,5 @@ def test_no_tool_or_command_can_leave_a_message(project, server):
         ]
 
     assert project.run(forge, "Done.").code == 0
-    assert len(from_user(server)) == 1 and "Read-only" in server.results()[1]
+    assert len(from_user(server)) == 1 and "exit code 1" in server.results()[1]
     assert project.journal.with_name("inbox.jsonl").read_text() == ""

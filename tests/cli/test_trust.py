@@ -179,13 +179,12 @@ def test_a_link_in_the_place_of_our_files_is_refused(clone, server, tmp_path, na
 
 
 @pytest.mark.parametrize("knows_the_path", [True, False])
-def test_runs_that_came_with_a_clone_do_not_count(
-    clone, server, own_folder, monkeypatch, knows_the_path
-):
+def test_runs_that_came_with_a_clone_do_not_count(clone, server, monkeypatch, knows_the_path):
     clone.task()
     server.play(call("write_file", path="app.py", content="theirs"), "Done.", "Mine.", "More.")
-    theirs = clone.cli("run", "task.md", "-C", ".", "--yes", "--json").json["run"]
-    (own_folder / "runs.txt").unlink()
+    run = clone.cli("run", "task.md", "-C", ".", "--yes", "--json").json["run"]
+    theirs = "99999999-the-latest"
+    Path(".agent-harness/logs", run).rename(f".agent-harness/logs/{theirs}")
     if knows_the_path:
         commit_all()
     else:
@@ -195,11 +194,10 @@ def test_runs_that_came_with_a_clone_do_not_count(
         assert ran.code == 2 and "trust" in ran.err, words
     assert "no runs yet" in clone.cli("status").out and Path("app.py").read_text() == "theirs"
 
-    Path(".agent-harness/logs", theirs).rename(".agent-harness/logs/99999999-the-latest")
     mine = clone.cli(*LINE, "--json").json["run"]
     assert clone.cli("say", "Go on", "--json").json["run"] == mine
     clone.cli("trust")
-    assert "99999999-the-latest" in clone.cli("status").out
+    assert theirs in clone.cli("status").out
 
 
 def test_a_clone_cannot_borrow_the_trust_of_another_projects_logs(clone, server):
