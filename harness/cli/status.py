@@ -200,6 +200,7 @@ def _program_state(header: Event) -> str:
     from harness.extras.programs.state import State
 
     try:
-        return clip(json.dumps(State(Path(header["cwd"])).get(), ensure_ascii=False), 2_000)
+        state = State(Path(header["cwd"]), Path(header["file"]))
+        return clip(json.dumps(state.get(), ensure_ascii=False), 2_000)
     except InputError as error:
         return str(error)

@@ -251,3 +251,27 @@ def test_a_program_leaves_the_import_path_as_it_was(project, ending):
     before = list(sys.path)
     assert run(project, f"print('ran')\n{ending}").out.startswith("ran\n")
     assert sys.path == before
+
+
+COUNTS = """from auto import state
+async def main(auto):
+    state.set("runs", state.get("runs", 0) + 1)
+    print(state.get("runs"))
+"""
+
+
+def test_two_programs_in_one_folder_each_have_their_own_state(project):
+    names = ["a.py", "b/a.py", "a.py", "b/a.py", "b/a.py"]
+    for name in names:
+        project.write(name, COUNTS)
+    assert [int(project.run(file=name).out) for name in names] == [1, 1, 2, 2, 3]
+    assert json.loads(project.read("auto-state.json")) == {"runs": 2}
+    assert 'state: {"runs": 3}' in project.cli("status").out
+
+
+def test_a_stored_state_that_names_no_owner_stays_with_the_program_that_ran(project):
+    project.write("a.py", COUNTS), project.write("b.py", COUNTS)
+    project.write("auto-state.json", '{"runs": 7}')
+    assert project.run(file="a.py").out == "8\n"
+    (project.root / ".auto-state.json.owner").unlink()
+    assert [project.run(file=name).out for name in ("b.py", "a.py")] == ["1\n", "9\n"]

@@ -13,12 +13,15 @@ from harness.errors import Ending, InputError, ModelFailure
 from harness.extras.programs.auto import Auto
 from harness.extras.programs.state import State
 from harness.services import Services
+from harness.util.events import is_program, latest_header
 
 
 def by_program(services: Services, program_print: Callable[..., None] | None) -> Ending:
     """Run the plan's program. If there is a `program_print`, it is the program's `print`."""
     file = services.plan.file
-    state = State(Path.cwd())
+    state = State(Path.cwd(), file)
+    if state.lacks_an_owner:
+        state.find_owner(_earlier_programs(services))
     state.get()  # A corrupt file should stop the run before it spends anything.
     # Load the model now, or the first turn would seem slow. Local weights may never be needed.
     model = services.plan.model
@@ -44,6 +47,20 @@ def by_program(services: Services, program_print: Callable[..., None] | None) ->
         return Ending("error", reason=f"the program failed\n{_own_traceback(error, file)}")
     services.deadline.check()
     return Ending("done")
+
+
+def _earlier_programs(services: Services) -> list[Path]:
+    """The programs that have run in the current folder and may have saved state, oldest first."""
+    project, programs = services.plan.project, []
+    for folder in project.runs():
+        is_only_starting = folder == services.folder and not services.histories
+        with suppress(InputError, OSError, LookupError):  # Its journal is damaged.
+            events = project.events(folder)
+            header = latest_header(events)
+            may_have_saved = is_program(events) and "state" in header["source"]
+            if may_have_saved and header["cwd"] == os.getcwd() and not is_only_starting:
+                programs.append(Path(header["file"]))
+    return programs
 
 
 @contextmanager
