@@ -4,6 +4,7 @@ from typing import Any
 
 from harness.models import faults
 from harness.models.base import OnText
+from harness.models.reply_size import TextCount
 from harness.util.transcript import Message
 
 TEXT_FIELDS = ("content", "reasoning", "reasoning_content", "refusal")
@@ -14,6 +15,7 @@ class Chunks:
     def __init__(self, on_text: OnText) -> None:
         self._on_text = on_text
         self._message: Message = {}
+        self._count = TextCount()
         self._calls: list[dict[str, Any]] = []
         self._call_at: dict[int | None, dict[str, Any]] = {}  # by the server's index
         self._finish: str | None = None
@@ -22,6 +24,7 @@ class Chunks:
     def add(self, chunk: dict[str, Any]) -> None:
         self._usage = chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage") or self._usage
         for choice in (chunk.get("choices") or [])[:1]:
+            self._count.add(choice.get("delta"))
             self._finish = choice.get("finish_reason") or self._finish
             for field, value in (choice.get("delta") or {}).items():
                 if value is not None:

@@ -10,6 +10,7 @@ import httpx
 
 from harness.errors import InputError, ModelError
 from harness.models import faults
+from harness.models.reply_size import limited
 from harness.models.request_json import RequestJson
 from harness.util.secrets import Secrets
 from harness.util.text import one_line
@@ -45,7 +46,7 @@ class Connection:
         try:
             with self._client.stream("POST", url, content=content, timeout=timeout) as response:
                 if not response.is_success:
-                    text = response.read().decode(errors="replace")
+                    text = b"".join(_bytes_of(response)).decode(errors="replace")
                     raise self._complaint(response.status_code, text, response.headers)
                 for data in _payloads(response):
                     yield self._parse(data)
@@ -107,10 +108,14 @@ def _payloads(response: httpx.Response) -> Iterable[bytes]:
     """The reply's own type decides, since some servers answer a stream request in one piece."""
     content_type = response.headers.get("content-type", "")
     if "event-stream" in content_type:
-        return _events(_lines(response.iter_bytes()))
+        return _events(_lines(_bytes_of(response)))
     if "ndjson" in content_type:
-        return filter(None, _lines(response.iter_bytes()))
-    return [response.read()]
+        return filter(None, _lines(_bytes_of(response)))
+    return [b"".join(_bytes_of(response))]
+
+
+def _bytes_of(response: httpx.Response) -> Iterator[bytes]:
+    return limited(response.iter_bytes(), response.headers.get("content-type", ""))
 
 
 def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -4,11 +4,15 @@ import gc
 import re
 import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
 from harness.errors import ModelError
 from harness.models import faults
+from harness.models.reply_size import ReplyTooLarge, limited
 from harness.system.environment import while_starting
 
 # litellm reads these as it is imported, and has no other switch for them.
@@ -21,6 +25,7 @@ IMPORT_SETTINGS = {
 NEVER_CONNECTED = ("ConnectError", "ConnectTimeout", "ProxyError")  # httpx's classes
 MAX_CAUSES = 12
 _importing = threading.Lock()
+_is_our_request = ContextVar("is_our_request", default=False)
 
 
 def client() -> Any:
@@ -46,7 +51,33 @@ def _import() -> Any:
             gc.enable()
     litellm.suppress_debug_info = True
     litellm.disable_hf_tokenizer_download = True
+    _limit_responses()
     return litellm
+
+
+def _limit_responses() -> None:
+    """litellm has no limit on a reply's size, but all of its clients read through this method."""
+    import httpx
+
+    iter_bytes = httpx.Response.iter_bytes
+
+    def iter_limited(response: httpx.Response, chunk_size: int | None = None) -> Iterator[bytes]:
+        chunks = iter_bytes(response, chunk_size)
+        if not _is_our_request.get():
+            return chunks
+        return limited(chunks, response.headers.get("content-type", ""))
+
+    httpx.Response.iter_bytes = iter_limited  # type: ignore[method-assign, assignment]
+
+
+@contextmanager
+def limiting_replies() -> Iterator[None]:
+    """The limit holds in this block alone, so nobody else's use of httpx changes."""
+    token = _is_our_request.set(True)
+    try:
+        yield
+    finally:
+        _is_our_request.reset(token)
 
 
 def as_model_error(error: Exception, server: str) -> ModelError:
@@ -54,6 +85,9 @@ def as_model_error(error: Exception, server: str) -> ModelError:
     status = getattr(error, "status_code", None)
     text = re.sub(r"^(litellm\.\w+: )+", "", str(error)).split("Traceback (most")[0].strip()
     causes = _causes(error)
+    for cause in causes.values():
+        if isinstance(cause, ReplyTooLarge):
+            return cause
     for name in NEVER_CONNECTED:
         if name in causes:
             return faults.unreachable(server, str(causes[name]))

@@ -12,6 +12,7 @@ from harness.errors import InputError, ModelError
 from harness.models.base import FREE, OnText, Reply, Request, Setup
 from harness.models.chunks import Chunks
 from harness.models.direct import Direct
+from harness.models.reply_size import TextCount
 from harness.models.through_litellm import ThroughLitellm
 from harness.util.secrets import Secrets
 from harness.util.transcript import Message
@@ -102,11 +103,12 @@ class Ollama(Direct):
         self, objects: Iterator[dict[str, Any]], request: Request, on_text: OnText
     ) -> dict[str, Any]:
         """Turn each line into a chunk in OpenAI's format. A whole reply is one such line."""
-        chunks = Chunks(on_text)
+        chunks, count = Chunks(on_text), TextCount()
         calls: list[dict[str, Any]] = []
         for line in objects:
             request.deadline.check()
             message = line.get("message") or {}
+            count.add(message.get("tool_calls"))
             calls += message.get("tool_calls") or []  # A call is never split.
             delta = {"content": message.get("content"), "reasoning": message.get("thinking")}
             chunks.add({"choices": [{"delta": delta}]})

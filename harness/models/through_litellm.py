@@ -14,6 +14,7 @@ from harness.models.base import OnText, Reply, Request, Setup
 from harness.models.chunks import NO_ENDING, add_detail
 from harness.models.hosted import Hosted, response_format
 from harness.models.providers import BACKENDS, DIRECT_ADDRESSES, HOSTED_DEFAULTS
+from harness.models.reply_size import TextCount
 from harness.util.inputs import nearest
 from harness.util.secrets import Secrets
 
@@ -141,9 +142,10 @@ class ThroughLitellm(Hosted):
         options = self._options(request)
         options["logger_fn"] = lambda call: raw_bodies.append(call.get("original_response"))
         try:
-            if request.stream and self._can_stream:
-                return self._stream(options, request, on_text)
-            response = litellm_client.client().completion(**options)
+            with litellm_client.limiting_replies():
+                if request.stream and self._can_stream:
+                    return self._stream(options, request, on_text)
+                response = litellm_client.client().completion(**options)
         except ModelError:
             raise
         except Exception as error:
@@ -172,6 +174,7 @@ class ThroughLitellm(Hosted):
         if request.ask_for_usage:
             options["stream_options"] = {"include_usage": True}
         raw_events: list[str] = []
+        count = TextCount()
         with closing(litellm.completion(**options, stream=True)) as stream:
             whole = _plain_json_in(stream.completion_stream)
             if "choices" in whole:
@@ -180,6 +183,7 @@ class ThroughLitellm(Hosted):
                 _keep_events(stream.completion_stream, raw_events)
             for chunk in stream:
                 request.deadline.check()  # Hang up on a reply that nobody waits for any more.
+                count.add([choice.delta.model_dump() for choice in chunk.choices])
                 if chunk.choices and chunk.choices[0].delta.content:
                     on_text(chunk.choices[0].delta.content)
         # litellm makes up an ending and a usage that never came, so ask it what really did.

@@ -148,3 +148,8 @@ def test_a_huge_file_is_neither_read_for_a_check_nor_replaced(project, server, c
     )
     assert ran.code == 1 and "the limit is 50,000,000" in ran.json["checks"][0]["evidence"]
     assert "the limit is 50,000,000" in server.results()[0]
+
+
+def test_a_task_file_without_an_end_is_refused(project):
+    ran = project.run(file="/dev/zero")
+    assert ran.code == 2 and "larger than the limit" in ran.err
