@@ -1,6 +1,7 @@
 """Read the files that users write. An error names the file, the line and the likely fix."""
 
 import difflib
+import io
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
@@ -19,9 +20,11 @@ MAX_YAML_VALUES = 20_000
 def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
     """Read a UTF-8 file of a sensible size, or raise an InputError that says what is wrong."""
     try:
-        if path.stat().st_size > max_bytes:
+        with path.open("rb") as file:
+            data = file.read(max_bytes + 1)  # A pipe or a device does not tell its size.
+        if len(data) > max_bytes:
             raise InputError(f"{path}: is larger than the limit of {max_bytes:,} bytes")
-        text = path.read_text(encoding="utf-8-sig")
+        text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
