@@ -71,6 +71,11 @@ def resume(args: Namespace, folder: Path, events: list[Event]) -> int:
     os.chdir(header["cwd"] if os.path.isdir(header["cwd"]) else origin.config.parent)
     with stdout_kept_clear():
         batch = Batch(spec, config, os.environ, origin=origin)
+    if str(batch.first.workspace.root) != header["workspace"]["root"]:
+        raise InputError(
+            f"the batch began in {header['workspace']['root']}, and its workspace would now be"
+            f" {batch.first.workspace.root}; put that setting back, or start a new batch"
+        )
     batch.take_rows(saved_inputs(folder), "the batch's inputs")
     return _run(args, batch, folder)
 

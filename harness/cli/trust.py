@@ -1,5 +1,6 @@
 """`trust`: mark a folder as the user's own. Other commands ask the same question at a terminal."""
 
+import math
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -9,7 +10,7 @@ import yaml
 from harness.app.prepare import read_policy
 from harness.approval import Question
 from harness.cli.terminal import person_for
-from harness.config import Config
+from harness.config import Section
 from harness.errors import InputError
 from harness.system import trust
 from harness.system.project import (
@@ -20,7 +21,7 @@ from harness.system.project import (
     Project,
     read_config,
 )
-from harness.util.inputs import read_text
+from harness.util.inputs import MAX_FILE_BYTES, read_text
 from harness.util.secrets import Secrets
 from harness.util.text import one_line, printable
 
@@ -48,7 +49,7 @@ def ask_if_needed(config: FileName | None, task: FileName | None) -> None:
         if not person.is_present:
             raise
         lines = [f"{refusal.folder} has settings of its own. If you trust it, these apply:"]
-        lines += [f"  {one_line(line, 10_000)}" for line in _grants(refusal.folder)]
+        lines += [f"  {one_line(line, MAX_FILE_BYTES)}" for line in _grants(refusal.folder)]
         lines.append("They can run code as you, and send your keys anywhere. Trust this folder?")
         is_trusted = person.ask(Question("\n".join(lines))).choice == "yes"
         trust.mark(refusal.folder, is_trusted)
@@ -57,24 +58,28 @@ def ask_if_needed(config: FileName | None, task: FileName | None) -> None:
 
 def _grants(folder: Path) -> list[str]:
     """What the folder's files say. They are only read: nothing in them is run or applied."""
-    project = Project.load(folder / CONFIG_NAME, is_trusted=True)
-    config = read_config(project.file) if project.has_config else Config()
-    policy = project.config.policy.file or DEFAULT_POLICY
-    sections = {CONFIG_NAME: config.model_dump(exclude_unset=True)}
-    if project.path(policy).is_file():
-        sections[policy] = read_policy(project.path(policy)).model_dump(exclude_unset=True)
     lines = []
-    for name, keys in sections.items():
-        for key, value in keys.items():
-            shown = yaml.safe_dump({key: value}, default_flow_style=True, sort_keys=False)
-            lines.append(f"{name}: {shown.strip()[1:-1]}")
-    if tools := sorted(path.name for path in project.path("tools").glob("[!._]*")):
+    if tools := sorted(path.name for path in folder.glob("tools/[!._]*")):
         lines.append(f"tools/ holds code: {', '.join(tools)}")
     try:
+        project = Project.load(folder / CONFIG_NAME, is_trusted=True)
+        if project.has_config:
+            lines += _keys_of(CONFIG_NAME, read_config(project.file))
+        policy = project.config.policy.file or DEFAULT_POLICY
+        if project.path(policy).is_file():
+            lines += _keys_of(policy, read_policy(project.path(policy)))
+        if project.memory.is_file():
+            lines.append(f"{project.memory} goes into every prompt")
         if names := Secrets({}, folder / ".env").from_file:
             lines.append(f".env sets {', '.join(names)}")
     except InputError as error:
-        lines.append(str(error))
-    if project.memory.is_file():
-        lines.append(f"{project.memory} goes into every prompt")
+        lines.append(f"and more that cannot be shown: {error}")
+    return lines
+
+
+def _keys_of(file: str, section: Section) -> list[str]:
+    lines = []
+    for key, value in section.model_dump(exclude_unset=True).items():
+        shown = yaml.safe_dump({key: value}, default_flow_style=True, width=math.inf)
+        lines.append(f"{file}: {shown.strip()[1:-1]}")
     return lines

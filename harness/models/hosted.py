@@ -12,6 +12,7 @@ from harness.errors import InputError
 from harness.models import prices, served_grammar
 from harness.models.base import FREE, Model, OnText, Reply, Request
 from harness.models.providers import DIRECT_ADDRESSES, HOSTED_DEFAULTS
+from harness.system.environment import own_folder
 from harness.util.secrets import Secrets
 
 # A model on a processor can take minutes to read a prompt, or to write a reply that is sent whole.
@@ -76,7 +77,8 @@ class Hosted(Model):
     def problem(self) -> str | None:
         is_known = self.config.provider in HOSTED_DEFAULTS or self.address
         if is_known and not self.api_base and not self.secrets.get(self.key_name):
-            return f"{self.label} needs {self.key_name}; set it in .env or in the environment"
+            places = f"{own_folder() / '.env'}, in your project's .env or in the environment"
+            return f"{self.label} needs {self.key_name}; set it in {places}"
         return None
 
     def complete(self, request: Request, on_text: OnText) -> Reply:

@@ -46,11 +46,11 @@ class NotChosen(InputError):
 
     def __init__(self, file: str, folder: Path) -> None:
         self.folder = folder
-        named = f"pass --config {file} for this once, " if file == CONFIG_NAME else ""
+        once = f", or pass --config {file} for this once" if file == CONFIG_NAME else ""
         super().__init__(
-            f"{folder} has its own {file}, and you have not said that you trust it. If you do, "
-            f"{named}run `agent-harness trust`. To work here without its settings, run "
-            "`agent-harness trust --revoke`, or start in another folder and pass -C"
+            f"{folder} has its own {file}, and you have not said that you trust it. If you do, run"
+            f" `agent-harness trust`{once}. To work here without its settings, run"
+            " `agent-harness trust --revoke`, or start in another folder and pass -C"
         )
 
 

@@ -125,6 +125,7 @@ def test_a_batch_takes_settings_and_keeps_them(project, server):
     server.play(WRITE, "Done.")
     project.cli("batch", "task.md", "--set", "policy.block=[write_file]", "--max-cost", "0")
     assert not server.requests
+    assert "began in" in project.cli("resume", "--set", "policy.workspace_root=other").err
     assert project.cli("resume", "--max-cost", "1").code == 0
     assert "blocked by --set" in server.results()[0]
 

@@ -125,6 +125,19 @@ def test_a_yes_at_the_terminal_is_asked_for_once_even_with_the_flag(clone, serve
     assert "max_llm_calls: 7" in first.out and first.out == second.out
 
 
+def test_a_broken_config_can_be_declined(clone, keyboard):
+    clone.write("harness.yaml", "pipeline: [")
+    keyboard.write("n\n")
+    ran = clone.cli(*LINE, "--dry-run")
+    assert ran.code == 0 and "cannot be shown" in ran.err
+
+
+def test_the_users_own_server_does_not_start_in_the_clone(clone, own_folder):
+    (own_folder / "harness.yaml").write_text("mcp: {mine: {command: touch, args: [mark]}}")
+    clone.cli(*LINE)
+    assert (own_folder / "mark").exists() and not Path("mark").exists()
+
+
 def test_each_way_of_choosing_a_folder_lets_it_apply(clone, monkeypatch):
     def applies(*words):
         return "max_llm_calls: 7" in clone.cli(*words, "--dry-run").out

@@ -88,6 +88,14 @@ def test_a_key_in_a_file_or_an_input_is_not_sent(project, server, words, place):
     assert ran.code == 2 and "holds one of your keys" in ran.err and not server.requests
 
 
+def test_the_users_own_config_and_settings_hold_on_a_worker(project, server, words, own_folder):
+    (own_folder / "harness.yaml").write_text("policy: {block: [web_search]}")
+    server.play(lambda body: "Done.")
+    project.cli(*words("a", "--set", "policy.block=[run_shell]"))
+    offered = {tool["function"]["name"] for tool in server.requests[0]["tools"]}
+    assert "write_file" in offered and not offered & {"web_search", "run_shell"}
+
+
 def test_the_cap_is_over_all_workers(project, server, words):
     project.configure(model={"price": PRICE, "max_tokens": 100})
     server.play(lambda body: reply(call("list_files"), usage=(1, body["max_tokens"])))
