@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from harness.context import Context
+from harness.context import MAX_READ_BYTES, Context
 from harness.errors import ToolError
 from harness.system.processes import Finished
 from harness.util.text import CUT_MARK, one_line
@@ -106,7 +106,10 @@ def _clear(context: Context, sample: Sample, name: str) -> Path | None:
 def _read(file: Path | None) -> str:
     if file is None or not file.is_file():
         return ""
-    return file.read_text("utf-8-sig", errors="replace")
+    with file.open(encoding="utf-8-sig", errors="replace") as text:
+        if file.stat().st_size > MAX_READ_BYTES:  # It is the last value that counts.
+            text.seek(file.stat().st_size - MAX_READ_BYTES)
+        return text.read()
 
 
 def _find(name: str, results: str, texts: list[str]) -> str | None:

@@ -4,7 +4,7 @@ import pytest
 from experiment_lab import lab_fixture  # noqa: F401
 
 from harness.system.processes import Finished
-from tools.keep_discard.command_metric import MetricCommand
+from tools.keep_discard.command_metric import MetricCommand, _read
 from tools.keep_discard.records import Record
 from tools.keep_discard.settings import MeasureError, Settings
 
@@ -32,6 +32,14 @@ def test_stdout_decides_and_stderr_counts_only_without_it(stdout, stderr, value,
 def test_stderr_cannot_stand_in_for_a_bad_value_on_stdout():
     with pytest.raises(MeasureError, match="no value for loss in 'diverged'"):
         value_of("loss: diverged\n", "loss: 0.5\n")
+
+
+def test_only_the_end_of_a_huge_log_is_read(tmp_path):
+    with (tmp_path / "log").open("wb") as log:
+        log.seek(200_000_000)
+        log.write(b"\nloss: 0.5\n")
+    text = _read(tmp_path / "log")
+    assert (len(text), text[-10:]) == (50_000_000, "loss: 0.5\n")
 
 
 def test_the_log_of_a_run_is_whole(lab):
