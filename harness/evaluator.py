@@ -62,6 +62,8 @@ def could_change_nothing(events: list[Event]) -> bool:
     running: set[str] = set()  # What changes while no call runs is the work of a check.
     for event in events:
         match event["type"]:
+            case "conversation" if event["conversation"] == "driver":
+                return False  # A driver says itself how it went. Its work may lie on a branch.
             case "turn" if "by_user" in event:
                 denied = changed = False
             case "run_resumed" if starts_again:

@@ -48,9 +48,9 @@ def cli(project, monkeypatch):
     return Cli(project)
 
 
-def level(project, flags=("--yes",), file="task.md"):
+def level(project, flags=("--yes",), file="task.md", code=0):
     ran = project.run(flags=flags, file=file)
-    assert ran.code == 0, ran.err
+    assert ran.code == code, ran.err
     return project.events("cli_turn")[0]["level"], ran.err
 
 
@@ -118,7 +118,7 @@ def test_editable_globs_allow_edits_only_in_the_scratch_worktree(project, cli, r
 @pytest.mark.parametrize("asks, expected", [([], "read-only"), (["read_file"], "no tools")])
 def test_what_needs_approval_is_withheld_without_it(project, cli, asks, expected):
     project.configure(policy={"require_approval": asks})
-    found, said = level(project, flags=[])
+    found, said = level(project, flags=[], code=1)
     assert found == expected and "--yes would give it" in said
 
 
@@ -134,7 +134,7 @@ def test_a_failed_turn_with_edit_rights_is_not_silently_run_again(project, cli, 
     cli.play(None, "Done.")
     ran = project.run(flags=flags)
     assert (ran.code, len(cli.calls)) == (4, 1) and "exit code 1: Error: it broke" in ran.err
-    assert project.cli("resume", *flags).code == 0
+    assert project.cli("resume", *flags).code == (0 if flags else 1)
     assert (UNKNOWN in cli.calls[1]["prompt"]) == told
 
 
@@ -151,7 +151,7 @@ def test_a_session_survives_a_resume_if_its_rights_do(project, cli, flags, same_
     project.write("p.py", "async def main(auto):\n    await auto.remind('One.')\n    1 / 0\n")
     assert project.run(file="p.py").code == 1
     project.write("p.py", "async def main(auto):\n    await auto.remind('Two.')\n")
-    assert project.cli("resume", *flags).code == 0
+    assert project.cli("resume", *flags).code == (0 if flags else 1)
     assert ("session-1" in cli.calls[1]["argv"]) == same_session
     assert ("First answer." in cli.calls[1]["prompt"]) != same_session
 

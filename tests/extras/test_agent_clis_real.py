@@ -142,7 +142,7 @@ def test_without_approval_it_reads_and_cannot_write(project, mock, cli):
     steps = [read(cli, note), write(cli, new), shell(cli, f"echo x > {new}")]
     mock.play(*steps, read(cli, private), search(cli, project.root), "Done.")
     ran = project.run(flags=[])
-    assert (ran.code, levels(project)) == (0, ["read-only"]), ran.err
+    assert (ran.code, levels(project)) == (1, ["read-only"]), ran.err
     assert "a plain note" in mock.requests[1].result
     assert not new.exists() and "private 4711" not in mock.requests[-1].text
 
@@ -210,7 +210,7 @@ def test_codex_keeps_our_bounds_over_the_users_config(project, mock, home):
     choose(project, "codex", name=None, api_base=f"{mock.url}/v1")
     mock.play(Use("exec", 'text(await tools.exec_command({cmd: "touch new"}))'), "Done.")
     ran = project.run(flags=[])
-    assert ran.code == 0, ran.err
+    assert ran.code == 1, ran.err
     assert "Read-only file system" in mock.requests[1].result
     assert not (project.workspace / "new").exists() and not started.exists()
 

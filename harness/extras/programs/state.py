@@ -36,9 +36,8 @@ class State:
 
     @property
     def file(self) -> Path:
-        if self._own.exists() or (
-            self._is_taken() and self._owner.read_bytes().strip() != self._program
-        ):
+        is_anothers = self._is_taken() and self._owner.read_bytes().strip() != self._program
+        if is_anothers or self._own.exists():
             return self._own
         return self._first
 
