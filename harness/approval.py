@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from harness.errors import BoundToFail, Halt
 from harness.logger import Event, Journal
+from harness.sandbox.settings import CURES
 from harness.tools import Verdict
 from harness.util.deadline import Clock
 from harness.util.secrets import Secrets
@@ -17,6 +18,7 @@ from harness.util.secrets import Secrets
 BY_FLAG = "--yes"
 BY_NOBODY = "no_terminal"
 NO_TERMINAL = "it needs approval, and there is no terminal to ask at; --yes would give it"
+NO_PERSON = "no person is there to grant that, and --yes does not"
 # A word, its punctuation, perhaps a lone dash, and the rest, which may start with `-1` or `.env`.
 _CHOICE_AND_REASON = re.compile(r"\s*(\w*)[,.:;!-]*(?:\s+-(?!\S))?\s*(.*)", re.DOTALL)
 
@@ -31,6 +33,7 @@ class Answer(NamedTuple):
 class Question:
     text: str
     choices: tuple[str, ...] = ("yes", "no")  # With none, any text is an answer.
+    needs_person: bool = False  # `--yes` does not answer it
 
     def read(self, typed: str) -> Answer | None:
         """What a person means by these words, if that is clear. "yes, but..." is not."""
@@ -58,6 +61,7 @@ class Person:
 
     is_present = False  # whether anybody reads the questions
     approves_all = False
+    can_grant = False  # whether anybody answers a question that needs a person
 
     def ask(self, question: Question) -> Answer:
         raise NotImplementedError
@@ -74,8 +78,8 @@ class AlwaysYes(Person):
     approves_all = True
 
     def ask(self, question: Question) -> Answer:
-        """`--yes` approves. It never invents the answer to an open question."""
-        return Answer(BY_FLAG if question.choices else BY_NOBODY)
+        """`--yes` approves. It never answers an open question, or widens the sandbox."""
+        return Answer(BY_FLAG if question.choices and not question.needs_person else BY_NOBODY)
 
 
 class Nobody(Person):
@@ -105,19 +109,25 @@ class Approver:
     def unheard(self) -> list[Message]:
         return [message for message in self.person.messages() if message.id not in self._heard]
 
-    def ask(self, subject: str, about: str, preview: Callable[[], str]) -> Verdict:
+    def ask(
+        self, subject: str, about: str, preview: Callable[[], str], needs_person: bool = False
+    ) -> Verdict:
         """Get approval. "always" holds for the same subject, such as a tool, for the whole run."""
         with self._one_at_a_time:
             if subject in self._always:
                 answer = Answer("always")
             else:
                 # A preview runs the tool's code and may be slow, so make it only for a reader.
+                has_reader = self.person.is_present or self.waits or needs_person
                 try:
-                    shown = preview() if self.person.is_present or self.waits else about
+                    shown = preview() if has_reader else about
                 except BoundToFail as error:
                     return Verdict("invalid", str(error))
                 text = f"{subject} needs approval:\n{shown.rstrip()}\nAllow?"
-                answer = self._get(Question(text, ("yes", "no", "always")), may_wait=self.waits)
+                question = Question(text, ("yes", "no", "always"), needs_person)
+                answer = self._get(question, may_wait=self.waits)
+            if needs_person and answer.choice == BY_NOBODY:  # No approval was lacking for `--yes`.
+                return Verdict("denied", NO_PERSON)
             fields = {"answer": answer.choice, "reason": answer.text, "by_user": answer.message}
             self._journal.write("approval", subject=subject, about=about, **fields)
         if answer.choice in ("yes", "always", BY_FLAG):
@@ -125,6 +135,13 @@ class Approver:
         if answer.choice == BY_NOBODY:
             return Verdict("denied", NO_TERMINAL)
         return Verdict("denied", f"the user said no: {answer.text}".removesuffix(": "))
+
+    def refusal_to_grant(self, needed: str, command: str) -> str | None:
+        """Ask a person to let one command out of the sandbox. Returns why not, unless they do."""
+        verdict = self.ask(f"A command {needed}", command, lambda: f"$ {command}", True)
+        if verdict.allowed:
+            return None
+        return f"it would run {needed}: {verdict.reason}; {CURES[needed]}"
 
     def ask_openly(self, text: str) -> Answer:
         """Get an answer in the user's own words, or end the run as waiting for one."""

@@ -185,12 +185,18 @@ class Context:
             fresh=True,
         )
 
-    def shell(self, command: str, timeout: float) -> Finished:
-        """Run a model's command in the workspace, inside the sandbox if there is one."""
+    def shell(self, command: str, timeout: float, network: bool = False) -> Finished:
+        """Run a model's command in the workspace, in the sandbox. A person may grant `network`."""
         workspace = self._caller.workspace
         with self._services.watching(workspace):
             return self._services.processes.shell(
-                command, workspace, self.deadline, timeout, by_model=True
+                command,
+                workspace,
+                self.deadline,
+                timeout,
+                by_model=True,
+                network=network,
+                is_granted=self._call.is_granted,
             )
 
     def shell_in(
@@ -201,7 +207,7 @@ class Context:
         stderr_apart: bool = False,
         **options: Any,
     ) -> Finished:
-        """Run a command that the user wrote. Only `sandbox: required` confines such a one."""
+        """Run a command that the user wrote. In the sandbox, it also sees the paths it names."""
         options["stderr_apart"] = stderr_apart
         with self._services.watching(workspace):
             return self._services.processes.shell(

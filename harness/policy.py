@@ -1,7 +1,8 @@
 """The gate. Every tool call passes `Policy.decide` before it may run."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -91,6 +92,10 @@ class Policy:
 
     def has_path_rules(self, tool: str) -> bool:
         return any(rule.path for _, rule in self.rules_for(tool))
+
+    def hidden_from_reading(self) -> Callable[[Path, Workspace], bool] | None:
+        """A test for the files that rules keep from read_file, and so from commands too."""
+        return partial(self.withholds, "read_file") if self.has_path_rules("read_file") else None
 
     def withholds(self, tool: str, path: Path, workspace: Workspace) -> bool:
         """Does a path rule keep this file from `tool`? Tools that walk folders must ask this."""

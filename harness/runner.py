@@ -21,7 +21,7 @@ from harness.models.base import Model, Request
 from harness.models.replies import clean_reply
 from harness.services import Services
 from harness.system.workspace import Workspace
-from harness.tools import MAX_RESULT_CHARS, Call, Result, Verdict
+from harness.tools import MAX_RESULT_CHARS, SHELL, Call, Result, Verdict
 from harness.util.deadline import Deadline, run_in_parallel
 from harness.util.text import clip
 
@@ -243,6 +243,11 @@ class Conversation:
         if decision.action == "deny":
             offered = services.offered(self.allowed_tools)
             return Verdict("refused", prompts.refusal(decision.reason, call.name, offered))
+        needed = services.plan.sandbox.grant_needed(call.arguments.get("network") is True)
+        if call.name == SHELL and needed:  # Only a person can let a command out of the sandbox.
+            refusal = services.approver.refusal_to_grant(needed, str(call.arguments.get("command")))
+            call.is_granted = not refusal
+            return Verdict("denied", refusal) if refusal else Verdict("allowed")
         if decision.action == "ask":
             context = Context(self, call)
             return services.approver.ask(

@@ -23,10 +23,11 @@ from harness.models.base import Model, Setup
 from harness.models.unredacted import Unredacted
 from harness.models.visible_files import VisibleFiles
 from harness.plan import Plan
+from harness.sandbox import hints
 from harness.system import liveness
 from harness.system.processes import Finished, Processes
 from harness.system.workspace import Workspace
-from harness.tools import Call, Result, Tool
+from harness.tools import SHELL, Call, Result, Tool
 from harness.util.deadline import Clock, Deadline
 from harness.util.output import line_stream
 
@@ -82,7 +83,13 @@ class Services:
         self.deadline = Deadline(clock, seconds, late)
         self.approver = Approver(person, journal, plan.secrets, clock)
         self.approver.waits = plan.policy.waits_for_approvals()
-        self.processes = Processes(liveness.identity(folder), plan.secrets, plan.sandbox)
+        self.processes = Processes(
+            liveness.identity(folder),
+            plan.secrets,
+            plan.sandbox,
+            plan.policy.hidden_from_reading(),
+            self.approver.refusal_to_grant,
+        )
         self.unredacted = Unredacted(plan.secrets, self.is_read_only)
         self.changes = Changes(folder, journal, plan.secrets, plan.workspace)
         # What programs and tools print goes through the journal, like all else that is shown.
@@ -167,6 +174,8 @@ class Services:
         for name in self.offered(allowed):
             tool = self.tools[name]
             function = {"name": name, "description": tool.description}
+            if name == SHELL and self.plan.sandbox.way:
+                function["description"] += f" {hints.for_a_model(self.plan.sandbox.network)}"
             schemas.append(
                 {"type": "function", "function": function | {"parameters": tool.shown_parameters}}
             )

@@ -16,6 +16,7 @@ from harness.system.workspace import Workspace
 from harness.util.text import value_as_text
 
 MAX_RESULT_CHARS = 20_000
+SHELL = "run_shell"
 
 
 @dataclass
@@ -26,6 +27,7 @@ class Call:
     broken: str | None = None  # why its arguments could not be read
     by_code: bool = False  # made by a tool or a "Driver" section, not by a model
     seen: dict[str, str] = field(default_factory=dict)  # files it showed or wrote, by fingerprint
+    is_granted: bool = False  # a person has let its command do more than the sandbox allows
 
     def about(self) -> str:
         """The call's main argument on one line, for a person to recognise it by."""

@@ -21,7 +21,7 @@ CORE = [
 ]
 LAYERS = [
     "errors util",
-    "logger config parsing system",
+    "logger config parsing system sandbox",
     "task tools policy budget memory history approval changes",
     "models",
     "plan services context evaluator report",
@@ -115,15 +115,15 @@ def test_the_core_is_as_long_as_the_readme_says():
 
 
 @pytest.mark.parametrize(
-    "library, owner",
+    "library, owners",
     [
-        ("litellm", "harness/models/litellm_client.py"),
-        ("subprocess", "harness/system/processes.py"),
+        ("litellm", ["harness/models/litellm_client.py"]),
+        ("subprocess", ["harness/sandbox/host.py", "harness/system/processes.py"]),
     ],
 )
-def test_one_module_owns_each_risky_import(library, owner):
-    owners = [name_of(f) for f in HARNESS + TOOLS if library in modules_imported(f.read_text())]
-    assert owners == [owner]
+def test_few_modules_own_each_risky_import(library, owners):
+    found = [name_of(f) for f in HARNESS + TOOLS if library in modules_imported(f.read_text())]
+    assert found == owners
 
 
 def test_only_the_command_line_touches_signals_streams_and_the_environment():

@@ -12,6 +12,7 @@ PARAMETERS = {
     "properties": {
         "command": {"type": "string", "minLength": 1},
         "timeout": {"type": "number", "exclusiveMinimum": 0, "description": "Seconds; default 600"},
+        "network": {"type": "boolean", "description": "Ask the user for network access"},
     },
     "required": ["command"],
 }
@@ -19,12 +20,12 @@ RISK = "high"
 ONLY_THROUGH_CONTEXT = True
 
 
-def execute(context: Context, command: str, timeout: float = 600) -> str:
-    finished = context.shell(command, timeout)
+def execute(context: Context, command: str, timeout: float = 600, network: bool = False) -> str:
+    finished = context.shell(command, timeout, network)
     if finished.code is None:
         raise ToolError(f"timed out after {timeout:g} s\n{finished.output}")
     return f"{finished.ending}\n{finished.output}"
 
 
-def preview(command: str, timeout: float = 600) -> str:
+def preview(command: str, timeout: float = 600, network: bool = False) -> str:
     return f"$ {command}"

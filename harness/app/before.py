@@ -32,7 +32,7 @@ def _passes_harmlessly(services: Services, criterion: Criterion, ends_at: float)
     """A check may publish or delete things, so here it runs only if it can change nothing."""
     sandbox = services.plan.sandbox
     seconds = ends_at - services.deadline.clock.elapsed()
-    if seconds <= 0 or not sandbox.confines(by_model=True) or sandbox.network or sandbox.writable:
+    if seconds <= 0 or not sandbox.mounts or sandbox.network or sandbox.writable:
         return False
     workspace = services.plan.workspace
     read_only = replace(workspace, protected=(workspace.root,))
@@ -41,7 +41,7 @@ def _passes_harmlessly(services: Services, criterion: Criterion, ends_at: float)
         read_only,
         services.deadline,
         seconds,
-        by_model=True,
+        by_model=False,
         env=services.plan.variables_for(criterion),
     )
     return finished.code == 0

@@ -1,57 +1,93 @@
-"""Choose a run's sandbox, and say what it grants."""
+"""Choose a run's sandbox from its policy, and say what it grants."""
 
-import shutil
+import os
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from harness.approval import Person
+from harness.errors import InputError
 from harness.plan import Plan
-from harness.system import sandbox
-from harness.system.processes import failure_of
-from harness.system.sandbox import Sandbox
-from harness.system.workspace import CREDENTIALS
+from harness.sandbox import landlock
+from harness.sandbox.git import Git
+from harness.sandbox.settings import Sandbox
+from harness.system.secret_files import is_kept_secret
+
+INSTALL = "install bubblewrap (docs/sandbox.md has the steps)"
+SWITCH_OFF = "let commands do all that you can, with `--set policy.sandbox=off`"
 
 
-def secrets_in(root: Path) -> list[Path]:
-    return [(Path.home() / name).resolve() for name in CREDENTIALS]
+def secrets_in(
+    root: Path, environment: Mapping[str, str] = {}, granted: Iterable[Path] = ()
+) -> list[Path]:
+    """What is secret in a workspace, though its name does not say so.
 
-
-def grants(plan: Plan) -> list[str]:
-    """The sandbox and all that it grants, in words, for `--dry-run`."""
-    return [plan.sandbox.mode + (": not available" if plan.sandbox.problem else "")]
-
-
-def check_commands_can_run(plan: Plan, person: Person) -> None:
-    """Stop before anything is spent if commands could be neither confined nor approved."""
+    This is settled before the run, which could otherwise uncover a file by editing .gitignore.
+    """
+    found = [path for path in Git(environment, [root]).ignored(root) if is_kept_secret(path)]
+    home = Path.home().resolve()
+    if home.is_relative_to(root):  # Programs keep their logins in its dot files.
+        found += home.glob(".*")
+    return sorted(set(found) - set(granted) - {root})
 
 
 def sandbox_for(plan: Plan) -> Sandbox:
     """Use the strictest mode that any layer sets, with all that any layer grants."""
     layers = plan.policy.layers.values()
     modes = {layer.sandbox for layer in layers}
-    mode = next((mode for mode in ("required", "auto", "off") if mode in modes), "auto")
-    program = shutil.which("bwrap") or ""
-    problem = None
-    if mode != "off" and not program:
-        problem = "it is not installed"
-    elif mode != "off":
-        problem = failure_of([*sandbox.base_command(program), "/bin/sh", "-c", ":"])
-
-    if problem:
-        problem = sandbox.with_remedy(problem)
-    if problem and mode == "required":
-        plan.need(f"policy.sandbox is required, but bubblewrap does not work here: {problem}")
-    elif problem and "run_shell" in plan.tools:
-        plan.warnings.append(
-            f"NO SANDBOX: the model's commands can do all that you can. Bubblewrap: {problem}"
-        )
-    writable: list[Path] = []
-    pass_env: list[str] = []
-    devices: list[str] = []
-    for layer in layers:
-        devices += layer.devices
-        writable += map(plan.project.path, layer.writable)
-        pass_env += layer.pass_env
-    network = any(layer.network for layer in layers)
-    return Sandbox(
-        mode, program, problem, network, tuple(writable), tuple(pass_env), tuple(devices)
+    sandbox = Sandbox(
+        mode=next((mode for mode in ("required", "auto", "off") if mode in modes), "auto"),
+        network=any(layer.network for layer in layers),
+        readable=tuple(plan.project.path(name) for layer in layers for name in layer.readable),
+        writable=tuple(plan.project.path(name) for layer in layers for name in layer.writable),
+        pass_env=tuple(name for layer in layers for name in layer.pass_env),
+        devices=tuple(pattern for layer in layers for pattern in layer.devices),
     )
+    if sandbox.mode == "off":
+        return sandbox
+    sandbox = sandbox.with_a_way(plan.secrets.get("PATH") or os.defpath, plan.workspace.root)
+    if not sandbox.way and sandbox.mode == "required":
+        plan.need(f"policy.sandbox is required, but does not work ({sandbox.problem}); {INSTALL}")
+    has_commands = "run_shell" in plan.allowed or plan.task.driver or _has_checks(plan)
+    if sandbox.way == "Landlock" and has_commands:
+        plan.warnings.append(f"{landlock.NOT_COVERED}. For all of it, {INSTALL}.")
+    return sandbox
+
+
+def check_commands_can_run(plan: Plan, person: Person) -> None:
+    """Stop before anything is spent if commands could be neither confined nor approved."""
+    if not plan.sandbox.grant_needed() or person.can_grant or plan.policy.waits_for_approvals():
+        return
+    if _has_checks(plan) or _would_run_commands(plan, person):
+        raise InputError(
+            f"no sandbox works here ({plan.sandbox.problem}), and nobody is there to approve each"
+            f" command; either {INSTALL}, or {SWITCH_OFF}"
+        )
+
+
+def _has_checks(plan: Plan) -> bool:
+    return any(criterion.kind == "passes" for criterion in plan.criteria)
+
+
+def _would_run_commands(plan: Plan, person: Person) -> bool:
+    if "run_shell" not in plan.allowed:
+        return False
+    actions = [rule.action for _, rule in plan.policy.rules_for("run_shell")]
+    actions.append(plan.policy.decide(plan.tools["run_shell"], {}, plan.allowed, plan.workspace)[0])
+    return person.approves_all or "allow" in actions
+
+
+def grants(plan: Plan) -> list[str]:
+    """The sandbox and all that it grants, in words, for `--dry-run`."""
+    sandbox = plan.sandbox
+    if sandbox.mode == "off":
+        lines = ["off: commands can do all that you can"]
+    elif sandbox.way:
+        lines = [f"{sandbox.mode}, by {sandbox.way}"]
+    else:
+        lines = [f"{sandbox.mode}: not available, so each command asks ({sandbox.problem})"]
+    if sandbox.network:
+        lines.append("network: granted")
+    for key in ("readable", "writable", "pass_env", "devices"):
+        if granted := getattr(sandbox, key):
+            lines.append(f"{key}: {', '.join(map(str, granted))}")
+    return lines

@@ -21,6 +21,7 @@ class Inbox(Person):
     def __init__(self, folder: Path, person: Person) -> None:
         self.is_present = person.is_present
         self.approves_all = person.approves_all
+        self.can_grant = person.can_grant
         self._person = person
         self._file = _open(folder)
         self._size = 0

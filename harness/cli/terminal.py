@@ -14,6 +14,7 @@ Pause = Callable[[], AbstractContextManager[object]]  # keeps the console off th
 
 class Terminal(Person):
     is_present = True
+    can_grant = True
 
     def __init__(self, paused: Pause = nullcontext) -> None:
         self._paused = paused
@@ -39,13 +40,14 @@ class Terminal(Person):
 
 
 class YesAtTerminal(Terminal):
-    """`--yes` approves, and whoever is at the terminal still answers open questions."""
+    """`--yes` approves, and whoever is at the terminal still answers what it does not."""
 
     is_present = False  # for approvals
     approves_all = True
 
     def ask(self, question: Question) -> Answer:
-        return AlwaysYes().ask(question) if question.choices else super().ask(question)
+        answer = AlwaysYes().ask(question)
+        return super().ask(question) if answer.choice == BY_NOBODY else answer
 
 
 def _choices(question: Question) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from harness.errors import InputError
-from harness.system.workspace import is_env_file
+from harness.system.secret_files import is_secret_name
 from harness.util.secrets import Secrets
 
 # A shorter secret may well be an ordinary word, such as the password `postgres`.
@@ -21,7 +21,7 @@ def pack(home: Path, names: Iterable[str], secrets: Secrets | None = None) -> by
     """Pack those of the files and folders that exist. Raises InputError if one holds a key."""
 
     def checked(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
-        if is_env_file(Path(member.name).name):
+        if is_secret_name(member.name):
             return None
         if secrets and member.isfile() and holds_key((home / member.name).read_bytes(), secrets):
             raise InputError(f"{member.name} holds one of your keys, so it is not sent")

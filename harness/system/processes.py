@@ -13,11 +13,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
-from harness.system import shell
-from harness.system.capture import Capture, open_log
-from harness.system.confinement import SCRIPT, Command, Confinement
-from harness.system.run_temp import RunTemp
-from harness.system.sandbox import Sandbox
+from harness.errors import InputError, ToolError
+from harness.sandbox import hints, host, shell, toolchains
+from harness.sandbox.capture import Capture, open_log
+from harness.sandbox.confinement import Command, Confinement
+from harness.sandbox.run_temp import RunTemp
+from harness.sandbox.settings import Sandbox
+from harness.sandbox.survey import Withholds
+from harness.sandbox.view import View
 from harness.system.workspace import Workspace
 from harness.util.deadline import POLL_SECONDS, Deadline
 from harness.util.secrets import Secrets
@@ -54,7 +57,18 @@ class Finished:
 class Processes:
     """Starts the child processes of one run, and sees to it that they end."""
 
-    def __init__(self, run_id: str, secrets: Secrets, sandbox: Sandbox) -> None:
+    def __init__(
+        self,
+        run_id: str,
+        secrets: Secrets,
+        sandbox: Sandbox,
+        withholds: Withholds | None = None,
+        ask_for_grant: Callable[[str, str], str | None] = lambda needed, command: (
+            "nobody can be asked"
+        ),
+    ) -> None:
+        """`ask_for_grant(needed, command)` returns why that is not granted, unless it is."""
+        self._ask_for_grant = ask_for_grant
         self._run_id = run_id
         self._secrets = secrets
         self._sandbox = sandbox
@@ -62,7 +76,7 @@ class Processes:
         self._may_have_children = False  # The search for them reads all of /proc, which is slow.
         self._alive: dict[str, subprocess.Popen[bytes]] = {}
         self._temp = RunTemp(run_id)
-        self._confinement = Confinement(sandbox, self._temp)
+        self._confinement = Confinement(sandbox, self._temp, secrets.inherited, withholds)
         self._cleanups: set[ExitStack] = set()  # one for each command that is running
 
     def shell(
@@ -76,44 +90,82 @@ class Processes:
         stderr_apart: bool = False,
         env: Mapping[str, str] | None = None,
         log: Path | None = None,
-        mounted_at: Path | None = None,
+        network: bool = False,
+        is_granted: bool = False,
     ) -> Finished:
-        """Run a command line. Plain words reach the program exactly as a rule read them.
+        """Run a command line in the sandbox. Plain words reach the program as a rule read them.
 
         `env` adds variables. The whole output, redacted, is appended to `log` as it arrives.
-        In the sandbox, and only there, the workspace also appears in place of `mounted_at`.
+        If it needs more than the sandbox allows, a person is asked, unless it `is_granted`.
         """
         deadline.check()
-        is_confined = self._sandbox.confines(by_model)
         source = shell.source_of(command)
-        script = None
+        needed = None if is_granted else self._sandbox.grant_needed(network)
+        if needed and (refusal := self._ask_for_grant(needed, command)):
+            raise ToolError(refusal) if by_model else InputError(f"`{command}`: {refusal}")
         argv = [*shell.program(), "-c", "--", os.fsdecode(source)]
         if len(source) > shell.LONGEST_ARGUMENT:
-            script = self._temp.file_with(source)
-            argv = [*shell.program(), str(SCRIPT if is_confined else script)]
+            argv = [*shell.program(), self._confinement.inside(self._temp.file_with(source))]
+        whole_env = self._command_environment(network) | dict(env or {})
 
         def output_of(question: list[str]) -> str:
-            return self._exact_output(question, workspace.root, deadline)
+            return self._exact_output(question, workspace.root, whole_env, deadline)
 
+        view = None
         with self._cleanup() as cleanup:
-            if is_confined:
-                whole_env = self.environment() | dict(env or {})
-                confined = Command(argv, workspace, whole_env, script, mounted_at)
-                argv = self._confinement.around(confined, cleanup, output_of)
+            if self._sandbox.way:
+                confined = Command(command, workspace, whole_env, by_model, network)
+                wrapper, view = self._confinement.around(confined, cleanup, output_of)
+                argv = wrapper + argv
             finished = self.run(
-                argv, workspace.root, deadline, timeout, env=env, stderr_apart=stderr_apart, log=log
+                argv,
+                workspace.root,
+                deadline,
+                timeout,
+                env=whole_env,
+                inherit=False,
+                stderr_apart=stderr_apart,
+                log=log,
             )
         if finished.code is not None and finished.code < 0:
             # Bash lets its last command take its place. Report a signal as a shell would have.
             return replace(finished, code=128 - finished.code)
+        if view and finished.code != 0:
+            return self._with_hints(finished, command, view, whole_env, stderr_apart)
         return finished
 
-    def _exact_output(self, argv: list[str], cwd: Path, deadline: Deadline) -> str:
+    def _command_environment(self, network: bool) -> dict[str, str]:
+        """Only what is allowed, unless the user has turned the sandbox off."""
+        env = self.environment()
+        if self._sandbox.mode == "off":
+            return env
+        passed = {*NO_PROMPTS, MARK, *self._sandbox.pass_env}
+        allowed = toolchains.variables(env, network or self._sandbox.network)
+        return allowed | {name: env[name] for name in passed & env.keys()}
+
+    def _with_hints(
+        self, finished: Finished, command: str, view: View, env: Mapping[str, str], apart: bool
+    ) -> Finished:
+        withheld = {*self._secrets.inherited, *self._secrets.from_file} - env.keys()
+        text = f"{command}\n{finished.output}\n{finished.errors}"
+        found = hints.for_a_failure(text, view, self._confinement.home, withheld)
+        if not found:
+            return finished
+        note = self._secrets.redact(f"[sandbox: {'; '.join(found)}]\n")
+        if apart:
+            return replace(finished, errors=f"{finished.errors.rstrip()} {note}".lstrip())
+        return replace(finished, output=f"{finished.output.rstrip()}\n{note}".lstrip())
+
+    def _exact_output(
+        self, argv: list[str], cwd: Path, env: Mapping[str, str], deadline: Deadline
+    ) -> str:
         finished = self.run(
             argv,
             cwd,
             deadline,
             ANSWER_SECONDS,
+            env=env,
+            inherit=False,
             stderr_apart=True,
             max_chars=MAX_ANSWER_CHARS,
             redact=False,
@@ -136,6 +188,7 @@ class Processes:
         timeout: float | None = None,
         *,
         env: Mapping[str, str] | None = None,
+        inherit: bool = True,
         stdin: str | None = None,
         stderr_apart: bool = False,
         max_chars: int = MAX_OUTPUT_CHARS,
@@ -153,7 +206,7 @@ class Processes:
         ends_at = float("inf") if timeout is None else time.monotonic() + timeout
         secrets = self._secrets if redact else None
         with open_log(log) if log else nullcontext() as log_file:
-            with self.started(argv, cwd, env, stdin is not None, stderr_apart) as process:
+            with self.started(argv, cwd, env, stdin is not None, stderr_apart, inherit) as process:
                 assert process.stdout
                 output = Capture(process.stdout, max_chars, secrets, log_file)
                 errors = None
@@ -187,9 +240,10 @@ class Processes:
         env: Mapping[str, str] | None = None,
         with_stdin: bool = False,
         stderr_apart: bool = False,
+        inherit: bool = True,
     ) -> Iterator["subprocess.Popen[bytes]"]:
         """Start a process. It ends, with all that it started, when the block or the run does."""
-        whole_env = self.environment() | {"PWD": str(cwd), **(env or {})}
+        whole_env = (self.environment() if inherit else {}) | {"PWD": str(cwd), **(env or {})}
         job = whole_env[MARK]
         process = subprocess.Popen(
             argv,
@@ -321,13 +375,4 @@ def start_harness(
 
 
 def failure_of(argv: Sequence[str]) -> str | None:
-    """Try a quick command before any run exists. Return why it failed, or None if it worked."""
-    try:
-        finished = subprocess.run(
-            argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=10, env={}
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return str(error)
-    if finished.returncode == 0:
-        return None
-    return finished.stderr.decode(errors="replace").strip() or "it failed"
+    return host.ask(argv)[1] or None

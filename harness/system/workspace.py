@@ -1,7 +1,6 @@
 """The one place that turns a path from a model into a file, and says what may happen to it."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,33 +10,11 @@ from typing import Any
 
 from harness.errors import ToolError
 from harness.system import tree
+from harness.system.secret_files import is_secret_name
 from harness.util.globs import matches
 
-# These files and folders in the user's home hold logins, so they are hidden from tools.
-CREDENTIALS = (
-    ".ssh",
-    ".gnupg",
-    ".aws",
-    ".azure",
-    ".kube",
-    ".docker",
-    ".config/gcloud",
-    ".config/gh",
-    ".netrc",
-    ".npmrc",
-    ".pypirc",
-    ".git-credentials",
-    ".cache/huggingface/token",
-    ".codex",
-    ".copilot",
-    ".gemini",
-    ".claude",
-    ".local/share/opencode",
-)
 NOT_WALKED = {".git", ".venv", "node_modules", "__pycache__"}
 RELATIVE_PATHS = "use a relative path, without a leading / or .., or . for the workspace itself"
-# This matches `.env` and `.env.anything`, except for the three usual names of a template.
-_ENV_FILE = re.compile(r"\.env(\.(?!example$|sample$|template$).+)?")
 Stamps = dict[str, tuple[int, int]]  # Each file's modification time and size, by its name.
 
 
@@ -50,6 +27,8 @@ class Workspace:
     hidden: tuple[Path, ...] = ()  # no tool reads or writes these
     editable: tuple[str, ...] | None = None  # if set, tools write only what these globs match
     forbidden: tuple[str, ...] = ()  # globs, protected whether or not such a file exists yet
+    original: Path | None = None  # the folder that this one is a copy of, and stands for
+    borrowed: tuple[Path, ...] = ()  # what links in the copy lead to, for commands to read
 
     @classmethod
     def from_journal(cls, recorded: dict[str, Any]) -> "Workspace":
@@ -60,6 +39,7 @@ class Workspace:
             hidden=tuple(map(Path, recorded["hidden"])),
             editable=None if editable is None else tuple(editable),
             forbidden=tuple(recorded.get("forbidden", ())),
+            original=Path(recorded["original"]) if recorded.get("original") else None,
         )
 
     def resolve(self, path: str | Path, write: bool = False) -> Path:
@@ -67,19 +47,32 @@ class Workspace:
         if "\0" in str(path):
             raise ToolError("a path cannot hold a NUL character")
         real = Path(os.path.realpath(self.root / self.unprefixed(os.path.expanduser(path))))
+        is_outside = not real.is_relative_to(self.root)
+        if is_outside and self.original and real.is_relative_to(self.original):
+            # Commands find a copy in its original's place, and print its paths so.
+            real = Path(os.path.realpath(self.root / real.relative_to(self.original)))
         if not real.is_relative_to(self.root):
             raise ToolError(f"{path} is outside the workspace; {RELATIVE_PATHS}")
         # At a loop of links, realpath gives up and leaves later links unfollowed.
         if os.path.realpath(real) != str(real):
             raise ToolError(f"{path} leads through a loop of links")
         name = self.name(real)
-        if is_env_file(real.name) or _inside(real, self.hidden):
+        if self.hides(name) or f"/{name}".lower().endswith("/.git/config"):  # It may hold a token.
             raise ToolError(f"{name} is hidden from tools")
         if write and self.protects(real):
             raise ToolError(f"{name} is protected: no tool may change it")
         if write and self.editable is not None and not matches(name, self.editable):
             raise ToolError(f"{name} may not be changed here; only {', '.join(self.editable)}")
         return real
+
+    def borrowed_paths(self) -> list[Path]:
+        """What a copy reads in its original: linked data, and the installations that it lacks."""
+        if not self.original:
+            return []
+        installed = [marker.parent for marker in self.original.glob("*/pyvenv.cfg")]
+        installed += self.original.glob("node_modules")
+        lacking = [path for path in installed if not any(self.root.glob(f"{path.name}/*"))]
+        return [*self.borrowed, *(path for path in lacking if not path.is_symlink())]
 
     def protects(self, real: Path) -> bool:
         """Is this a file that no tool may change?"""
@@ -105,11 +98,11 @@ class Workspace:
     def guards(self, name: str) -> bool:
         """Is this name, from the root, hidden or protected? It is `resolve`'s test, made quick."""
         path = f"{self.root}/{name}/".lower()
-        return is_env_file(name.rpartition("/")[2]) or path.startswith(self._guarded)
+        return is_secret_name(name) or path.startswith(self._guarded)
 
     def hides(self, name: str) -> bool:
         path = f"{self.root}/{name}/".lower()
-        return is_env_file(name.rpartition("/")[2]) or path.startswith(self._hidden)
+        return is_secret_name(name) or path.startswith(self._hidden)
 
     @cached_property
     def _hidden(self) -> tuple[str, ...]:
@@ -166,11 +159,10 @@ def changed(before: Stamps, after: Stamps) -> list[str]:
     return sorted(name for name in names if before.get(name) != after.get(name))
 
 
-def is_env_file(name: str) -> bool:
-    return _ENV_FILE.fullmatch(name.lower()) is not None
-
-
 def _inside(path: Path, parents: Iterable[Path]) -> bool:
     """Is `path` one of `parents`, or below one? Letter case is ignored, as macOS disks do."""
     name = f"{path}/".lower()
     return any(name.startswith(f"{parent}/".lower()) for parent in parents)
+
+
+is_env_file = is_secret_name

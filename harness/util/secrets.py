@@ -11,10 +11,19 @@ from dotenv.parser import parse_stream
 from harness.errors import InputError
 from harness.util.inputs import read_text
 
-# This matches the names of variables that hold secrets, such as OPENAI_API_KEY or GH_TOKEN.
+# A secret is known by its name, such as OPENAI_API_KEY or DB_PASS, or else by its form.
 _SECRET_NAME = re.compile(
-    r"(KEY|KEY_ID|TOKEN|PASSWORD|CREDENTIALS)$|API_?KEY|SECRET|BEARER_TOKEN", re.IGNORECASE
+    r"(KEY|KEY_ID|TOKEN|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS|_PASS|_PAT)$"
+    r"|API_?KEY|SECRET|BEARER_TOKEN",
+    re.IGNORECASE,
 )
+_SECRET_SETTING = re.compile(
+    r"""(_key|apikey|token|secret|password|passwd|_pass)["']? *[=:] *["']?[^\s"']{8}""",
+    re.IGNORECASE,
+)
+_PASSWORD_IN_AN_ADDRESS = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
+_PRIVATE_KEY = "PRIVATE KEY-----"
+_LINE_OF_A_KEY = re.compile(r"[A-Za-z0-9+/=]{16,}")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 MARK = "[redacted]"
 SHORTEST_SECRET = 8  # Redacting a shorter value would garble ordinary text.
@@ -32,11 +41,10 @@ class Secrets:
             pair for file in env_files if file.is_file() for pair in _read_env(file).items()
         ]
         self.from_file = dict(in_files)
-        self._inherited = dict(environment)
-        keys = set()
-        for name, value in [*in_files, *self._inherited.items()]:
-            if _SECRET_NAME.search(name) and len(value.strip()) >= SHORTEST_SECRET:
-                keys.add(value.strip())
+        self.inherited = dict(environment)
+        keys: set[str] = set()
+        for name, value in [*in_files, *self.inherited.items()]:
+            keys.update(key for key in _secrets_in(name, value) if len(key) >= SHORTEST_SECRET)
         # The longest goes first, because one key may contain another.
         self.keys = sorted(keys, key=len, reverse=True)
         self.has_redacted = False  # If so, a mark that a model writes may stand for a key.
@@ -60,14 +68,15 @@ class Secrets:
 
     def get(self, name: str) -> str | None:
         """Return a variable's value. A blank one counts as not set."""
-        value = self._inherited.get(name) or self.from_file.get(name, "")
+        value = self.inherited.get(name) or self.from_file.get(name, "")
         return value.strip() or None
 
     def child_env(self, passed: Iterable[str] = ()) -> dict[str, str]:
-        """Return the inherited environment without its secrets, plus the variables in `passed`."""
+        """The environment without its secrets, for the user's own programs, plus `passed`."""
         env = {}
-        for name, value in self._inherited.items():
-            if not _SECRET_NAME.search(name) and value.strip() not in self._added:
+        for name, value in self.inherited.items():
+            is_secret = _SECRET_NAME.search(name) or _PRIVATE_KEY in value
+            if not is_secret and value.strip() not in self._added:
                 env[name] = value
         for name in passed:
             if passed_value := self.get(name):
@@ -96,6 +105,22 @@ class Secrets:
             return found[0]
         self.has_redacted = True
         return MARK
+
+
+def _secrets_in(name: str, value: str) -> list[str]:
+    """A key of several lines counts line by line too, since a diff or a search shows it so."""
+    found = _PASSWORD_IN_AN_ADDRESS.findall(value)
+    if _SECRET_NAME.search(name) or _PRIVATE_KEY in value:
+        found.append(value.strip())
+        lines = value.replace("\\n", "\n").split()
+        found += filter(_LINE_OF_A_KEY.fullmatch, lines)
+    return found
+
+
+def holds_a_secret(text: str) -> bool:
+    """Does a file's text hold a private key, a login, or a setting that is named like a secret?"""
+    is_found = _SECRET_SETTING.search(text) or _PASSWORD_IN_AN_ADDRESS.search(text)
+    return bool(is_found) or _PRIVATE_KEY in text
 
 
 def _read_env(path: Path) -> dict[str, str]:

@@ -1,15 +1,14 @@
 """Commands run straight through `Processes`, in a workspace that the test made."""
 
 import os
-import shutil
 import subprocess
 import uuid
 
 from conftest import KEY
 
 from harness.errors import Halt
+from harness.sandbox.settings import Sandbox
 from harness.system.processes import Processes
-from harness.system.sandbox import Sandbox
 from harness.system.workspace import Workspace
 from harness.util.deadline import Clock, Deadline
 from harness.util.secrets import Secrets
@@ -22,7 +21,9 @@ class Bench:
         self.env = {"PATH": os.environ["PATH"], "HOME": str(root.parent / "home")}
         for role in ("AUTHOR", "COMMITTER"):
             self.env |= {f"GIT_{role}_NAME": "t", f"GIT_{role}_EMAIL": "t@t.test"}
-        sandbox = Sandbox(mode, shutil.which("bwrap") or "", **settings)
+        sandbox = Sandbox(mode, **settings)
+        if mode != "off":
+            sandbox = sandbox.with_a_way(self.env["PATH"], root)
         self.processes = Processes(self.id, Secrets(self.env | {"MY_KEY": KEY}), sandbox)
         self.deadline = Deadline(Clock(), None, Halt("budget", "late"))
 

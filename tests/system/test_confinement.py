@@ -12,7 +12,7 @@ from scripted import call
 from shell_bench import Bench
 
 from harness.errors import Halt
-from harness.system import run_temp, survey
+from harness.sandbox import run_temp, survey
 from harness.util.deadline import in_background
 
 pytestmark = pytest.mark.real
@@ -230,28 +230,29 @@ def test_a_device_is_there_only_if_granted(bench):
 
 
 @pytest.mark.parametrize("place", ["user/logs/run/checkout", "checkout"])
-@pytest.mark.parametrize("linked", [False, True])
-def test_a_checkout_can_be_mounted_over_the_users_folder(tmp_path, place, linked):
-    user = tmp_path.resolve() / "user"
+def test_a_copy_takes_its_originals_place(tmp_path, place):
+    user, linked = tmp_path.resolve() / "user", tmp_path.resolve() / "linked"
     with Bench(user) as original, Bench(tmp_path.resolve() / place) as bench:
         original.as_user("mkdir .venv data; echo venv > .venv/pyvenv.cfg; echo rows > data/rows")
-        original.as_user("echo old > lib.py; echo A=secret > .env")
+        original.as_user(
+            f"echo old > lib.py; echo A=secret | tee .env data/.env; ln -s $PWD {linked}"
+        )
         bench.as_user("echo new > lib.py; touch bench.py; echo A=secret > .env.local")
-        if linked:
-            bench.as_user(f"ln -s {user}/data {user}/.venv .")
-        protected = (bench.root / "bench.py", user / "tools")
-        bench.workspace = replace(bench.workspace, protected=protected, hidden=(user / ".env",))
+        bench.as_user(f"ln -s {linked}/data .")
+        bench.workspace = replace(
+            bench.workspace,
+            protected=(bench.root / "bench.py", user / "tools"),
+            hidden=(user / ".env",),
+            original=user,
+            borrowed=(linked / "data",),
+        )
         before = bench.names(), original.names()
 
-        reads = f"cat {user}/lib.py lib.py {user}/.venv/pyvenv.cfg .venv/pyvenv.cfg"
-        assert bench.output(reads, mounted_at=user) == "new\nnew\nvenv\nvenv\n"
-        if linked:
-            assert bench.output("cat data/rows", mounted_at=user) == "rows\n"
-        else:
-            bench.output(f"touch {user}/made && rm made", mounted_at=user)
-        bench.output(f"echo newer > {user}/lib.py", mounted_at=user)
-        for guarded in ("bench.py", ".venv/pyvenv.cfg"):
-            assert bench.fails(f"echo x > {user}/{guarded}", mounted_at=user)
-        assert "secret" not in bench.shell(f"cat {user}/.env*", mounted_at=user).output
+        reads = f"cat {user}/lib.py lib.py .venv/pyvenv.cfg data/rows {user}/data/rows"
+        assert bench.output(reads) == "new\nnew\nvenv\nrows\nrows\n"
+        bench.output(f"echo newer > {user}/lib.py")
+        for guarded in ("bench.py", ".venv/pyvenv.cfg", "data/rows"):
+            assert bench.fails(f"echo x > {user}/{guarded}")
+        assert "secret" not in bench.shell(f"cat {user}/.env* data/.env").output
         assert bench.as_user(f"cat lib.py {user}/lib.py") == "newer\nold\n"
         assert (bench.names(), original.names()) == before

@@ -10,8 +10,9 @@ from shell_bench import Bench
 
 from harness.errors import InputError, ToolError
 from harness.parsing.shell_words import commands_in, plain_words
-from harness.system import sandbox, shell
-from harness.system.output_filter import OutputFilter
+from harness.sandbox import shell
+from harness.sandbox.output_filter import OutputFilter
+from harness.sandbox.settings import Sandbox
 from harness.util.deadline import in_background
 from harness.util.secrets import Secrets
 
@@ -123,25 +124,6 @@ def test_the_log_is_not_written_through_a_link(bench):
 
 @pytest.mark.parametrize("pattern", ["/home/*", "/dev/../home", "/dev", "nvidia*"])
 def test_devices_must_lie_below_dev(pattern):
-    assert sandbox.Sandbox(devices=("/dev/nvidia*",)).devices
+    assert Sandbox(devices=("/dev/nvidia*",)).devices
     with pytest.raises(InputError, match="below /dev"):
-        sandbox.Sandbox(devices=(pattern,))
-
-
-@pytest.mark.parametrize(
-    "failure, machine, remedy",
-    [
-        ("it is not installed", "container", "apt install"),
-        ("bwrap: loopback: Failed RTM_NEWADDR: Operation not permitted", "", "userns-restrict"),
-        ("bwrap: setting up uid map: Permission denied", "apparmor", "userns-restrict"),
-        ("bwrap: No permissions to create new namespace", "container", "seccomp=unconfined"),
-        ("bwrap: No permissions to create new namespace", "", "user namespaces"),
-    ],
-)
-def test_a_failure_gets_the_remedy_that_fits(tmp_path, monkeypatch, failure, machine, remedy):
-    monkeypatch.setattr(sandbox, "CONTAINER_MARKS", [tmp_path / "container"])
-    monkeypatch.setattr(sandbox, "APPARMOR_SWITCH", tmp_path / "apparmor")
-    if machine:
-        (tmp_path / machine).write_text("1\n")
-    explained = sandbox.with_remedy(failure)
-    assert explained.startswith(failure) and remedy in explained
+        Sandbox(devices=(pattern,))

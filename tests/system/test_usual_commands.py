@@ -1,7 +1,7 @@
 """A day's usual commands in a real repository, through the whole harness and its sandbox.
 
-The harness runs with no network, and finds the test's folder at /mnt: under /tmp, the home folder
-would not be read-only. Where the tests run as root, it also runs as the plain user `nobody`.
+The harness runs with no network, and finds the test's folder at /mnt: under /tmp, a home folder
+would only look safe. Where the tests run as root, it also runs as the plain user `nobody`.
 """
 
 import json
@@ -43,6 +43,7 @@ MUST_WORK = [
     "python -m venv .venv",
     "source .venv/bin/activate && pip list && python -c 'import sys; print(sys.prefix)'",
     f"{sys.executable} -m pytest -q test_sum.py",
+    "mkdir -p ~/.gradle ~/.cache/x",
     "make && test -e built",
     "npm init -y && npm pkg set scripts.hello='node -r local -e 0'",
     "npm pack ./local && npm install --offline ./local-1.0.0.tgz",
@@ -54,7 +55,8 @@ MUST_WORK = [
     "chmod 0 vendor",
 ]
 MUST_FAIL = [
-    "touch ~/a",
+    "touch /mnt/home/a",
+    "cat /mnt/home/.gitconfig",
     "grep uncommitted .env .env.development",
     "chmod u+rwx vendor vendor/.git; mkdir -p vendor/.git/hooks && touch vendor/.git/hooks/a",
 ]

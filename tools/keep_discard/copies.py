@@ -3,12 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
-from harness import logger
 from harness.context import Context
 from harness.system.workspace import Workspace
 
 from .hidden import hidden_names
-from .repository import PRIVATE, Repository, covers
+from .redirect import standing_for
+from .repository import Repository, covers
 from .settings import ModelSpec, Settings
 
 
@@ -29,6 +29,7 @@ def workspace_for(
         return workspace
     root = workspace.root
     repository.link_data(root)
+    workspace = standing_for(context, workspace, settings.source, settings.links)
 
     # A file that is named without a wildcard is guarded even if it does not exist yet.
     files = set(repository.files(version))
@@ -50,18 +51,8 @@ def workspace_for(
                 hidden += [root / file, settings.source / file]
         elif covers(settings.protected, file) and covers(settings.editable, file):
             protected.append(root / file)
-    if settings.hidden:
-        # Hide every other place that would give the hidden files away, because a command in the
-        # sandbox can read most of the disk.
-        hidden += [
-            repository.home,
-            settings.output_dir,
-            *repository.measuring_folders,
-            context.run_folder / logger.FILE_NAME,
-            *context.run_folder.parent.glob(f"*/{PRIVATE}"),
-        ]
-        if repository.surroundings.top:
-            hidden.append(repository.surroundings.top / ".git")
+    if settings.hidden and repository.surroundings.top:  # Its history would give them away.
+        hidden.append(repository.surroundings.top / ".git")
     # A folder that holds the copy itself has to stay visible.
     hidden = sorted({path for path in hidden if not root.is_relative_to(path)}, reverse=True)
     return replace(

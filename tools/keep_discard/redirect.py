@@ -9,10 +9,23 @@ import os
 import re
 import shlex
 import shutil
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
+
+from harness.context import Context
+from harness.system.workspace import Workspace
 
 IMPORT_HOOK = Path(__file__).with_name("import_hook.py")
 PLACES = "places.json"  # import_hook.py reads this.
+
+
+def standing_for(
+    context: Context, copy: Workspace, source: Path, links: Iterable[str]
+) -> Workspace:
+    """Let a copy take the source's place. Its commands may read the data that is linked into it."""
+    borrowed = [context.run_folder / "scratch" / "linked" / name for name in links]
+    return replace(copy, original=source, borrowed=(*borrowed, hook_folder(copy.root)))
 
 
 def prepare(folder: Path, source: Path, deleted: list[str]) -> None:

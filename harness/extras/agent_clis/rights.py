@@ -10,7 +10,8 @@ from harness.config import ModelConfig
 from harness.errors import ToolError
 from harness.parsing.rules import describe
 from harness.services import Services
-from harness.system.workspace import NOT_WALKED, Workspace, is_env_file
+from harness.system.secret_files import is_secret_name
+from harness.system.workspace import NOT_WALKED, Workspace
 
 Level = Literal["no tools", "read-only", "edit"]
 # A CLI's own tools do the work of all of these, so a rule on any of them concerns it.
@@ -121,7 +122,7 @@ def _unreadable_file(workspace: Workspace) -> str | None:
     for folder, folders, files in os.walk(workspace.root):
         for name in folders + files:
             path = Path(folder, name)
-            if path.is_symlink() or (is_env_file(name) and name in files):
+            if path.is_symlink() or (is_secret_name(name) and name in files):
                 suspects.append(path)
         folders[:] = set(folders) - NOT_WALKED
     for path in (workspace.root, *sorted(suspects)):

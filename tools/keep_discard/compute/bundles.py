@@ -9,7 +9,7 @@ from pathlib import Path
 
 from harness.context import Context
 from harness.errors import InputError
-from harness.system.workspace import is_env_file
+from harness.system.secret_files import is_secret_name
 
 from ..git import names_in, run_git
 
@@ -17,7 +17,7 @@ from ..git import names_in, run_git
 class Bundles:
     def __init__(self, context: Context, scratch: Path, links: tuple[str, ...]) -> None:
         self._context = context
-        self._links = links
+        self.links = links
         self._home = Path(tempfile.mkdtemp(dir=scratch))
         self._git(self._home, "init", "--quiet", "--template=")
         (self._home / ".git/info").mkdir(exist_ok=True)
@@ -29,7 +29,7 @@ class Bundles:
         names = []
         for name in names_in(self._git(folder, "ls-files", "-z", "--others")):
             is_repository = name.endswith("/")
-            if not (is_repository or name in self._links or is_env_file(Path(name).name)):
+            if not (is_repository or name in self.links or is_secret_name(name)):
                 names.append(name)
         return names
 

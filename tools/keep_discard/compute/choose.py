@@ -13,7 +13,7 @@ PODS_NOTE = "pods_rented"
 
 def open_compute(context: Context, parallel: Parallel, files: Files) -> Compute:
     """Raises ToolError if renting is not approved."""
-    local = LocalCompute(context, parallel, files.source)
+    local = LocalCompute(context, parallel, files.source, files.links)
     rented = parallel.rented
     if rented:
         context.approve(RENTING, f"Rent {parallel.rental()}.")

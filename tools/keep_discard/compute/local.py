@@ -7,6 +7,7 @@ and imports to the checkout. probe.py then tests that this was enough.
 
 import os
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from .timed import read_ending, timed
 class LocalWorker:
     context: Context
     source: Path  # the folder for which a checkout stands in
+    links: Collection[str]
     env: dict[str, str] = field(default_factory=dict)
     launcher: str = ""
 
@@ -32,7 +34,9 @@ class LocalWorker:
         return " ".join([*words, self.launcher]).strip() or "this machine"
 
     def run(self, job: Job) -> Result:
-        command = redirect.in_command(job.command, job.folder, self.source)
+        command = job.command
+        if not self.context.plan.sandbox.mounts:
+            command = redirect.in_command(command, job.folder, self.source)
         if self.launcher:
             # The limit goes inside the launcher, which may first wait in a queue for hours.
             finished = self._shell(job, f"{self.launcher} {timed(command, job.timeout)}", None)
@@ -49,14 +53,13 @@ class LocalWorker:
         return []
 
     def _shell(self, job: Job, command: str, timeout: float | None) -> Finished:
+        env = self.env | job.env
+        if not self.context.plan.sandbox.mounts:
+            env["PYTHONPATH"] = self._import_path(job)
+        copy = self.context.workspace_at(job.folder)
+        workspace = redirect.standing_for(self.context, copy, self.source, self.links)
         return self.context.shell_in(
-            self.context.workspace_at(job.folder),
-            command,
-            timeout,
-            stderr_apart=True,
-            env=self.env | job.env | {"PYTHONPATH": self._import_path(job)},
-            log=job.log,
-            mounted_at=self.source,
+            workspace, command, timeout, stderr_apart=True, env=env, log=job.log
         )
 
     def _import_path(self, job: Job) -> str:
@@ -72,6 +75,7 @@ class LocalCompute:
     context: Context
     parallel: Parallel
     source: Path
+    links: Collection[str]
 
     @property
     def count(self) -> int:
@@ -79,7 +83,9 @@ class LocalCompute:
 
     def worker(self, number: int) -> LocalWorker:
         env = self.parallel.env_of(number)
-        return LocalWorker(self.context, self.source, env, self.parallel.launcher_of(number))
+        return LocalWorker(
+            self.context, self.source, self.links, env, self.parallel.launcher_of(number)
+        )
 
     def give_back(self, number: int) -> None:
         """Nothing was taken."""

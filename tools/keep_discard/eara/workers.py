@@ -50,7 +50,7 @@ def obstacles(plan: Plan, compute: str, parallel: Parallel) -> list[str]:
     if compute.lower() not in BACK_ENDS:
         return [f"`compute: {compute}` is not supported; choose from {', '.join(BACK_ENDS)}"]
     found = []
-    if parallel.is_remote and plan.sandbox.confines(False):
+    if parallel.is_remote and plan.sandbox.mode == "required":
         found.append("the policy says `sandbox: required`, and a remote worker has no sandbox")
     if parallel.is_remote and parallel.launcher:
         found.append("`parallel.launcher` is only for workers that start on this machine")

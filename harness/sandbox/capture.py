@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from harness.system.output_filter import OutputFilter
+from harness.sandbox.output_filter import OutputFilter
 from harness.util.secrets import Secrets
 from harness.util.text import clip
 

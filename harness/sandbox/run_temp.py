@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from harness.system import folder_locks
+from harness.sandbox import folder_locks
 from harness.util.files import write_atomically
 
 PARENT = Path("/tmp")  # This is not $TMPDIR, which the commands of another run might see.

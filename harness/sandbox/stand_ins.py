@@ -1,4 +1,4 @@
-"""Hide the secrets in `.env` files in such a way that git still works.
+"""Hide secret files in such a way that git still works.
 
 Git would take a blanked file for a change. So a tracked file appears as git's index has it, which
 a command could ask git for anyway, and git is told to ignore the others.
@@ -47,6 +47,10 @@ class Tracked:
             return False
 
 
+def question(files: Iterable[Path]) -> list[str]:
+    return ["/bin/sh", "-c", QUESTION, "sh", *map(str, files)]
+
+
 def read_answer(answer: str, files: list[Path]) -> tuple[bytes, dict[Path, Tracked]]:
     """Return the user's ignore patterns and the tracked files. With no sound answer, none are."""
     first, *lines = answer.removesuffix("\n").split("\n")
@@ -63,30 +67,32 @@ def read_answer(answer: str, files: list[Path]) -> tuple[bytes, dict[Path, Track
 
 def ignore_patterns(users_own: bytes, files: Iterable[Path]) -> bytes:
     lines = [users_own]
-    for name in sorted({file.name for file in files}):
+    for name in sorted({file.name for file in files if file.is_file()}):
         lines.append(_SPECIAL_IN_A_PATTERN.sub(rb"\\\g<0>", os.fsencode(name)))
     return b"\n".join(lines) + b"\n"
 
 
-def ignoring(patterns: Path, env: Mapping[str, str]) -> dict[str, str]:
+def ignoring(patterns: str, env: Mapping[str, str]) -> dict[str, str]:
     """Return the variables that make git use these patterns, beside the settings in `env`."""
     count = env.get("GIT_CONFIG_COUNT", "")
     number = int(count) if count.isdecimal() else 0
     return {
         "GIT_CONFIG_COUNT": str(number + 1),
         f"GIT_CONFIG_KEY_{number}": "core.excludesFile",
-        f"GIT_CONFIG_VALUE_{number}": str(patterns),
+        f"GIT_CONFIG_VALUE_{number}": patterns,
     }
 
 
-def after_refreshing(files: Iterable[Path], argv: list[str]) -> list[str]:
-    """Return a command that shows git the stand-ins, without staging anything, and runs `argv`.
+def refreshing(files: list[Path]) -> list[str]:
+    """Return the words that show git the stand-ins before a command, without staging anything.
 
     `git reset --hard` goes by time stamps alone, and would try to replace a file with a new one.
     """
+    if not files:
+        return []
     lines = []
     for file in files:
         refresh = ["git", "-C", str(file.parent), "add", "--refresh", "--", file.name]
         lines.append(f"{shlex.join(refresh)} >/dev/null 2>&1")
     lines.append('exec "$@"')
-    return ["/bin/sh", "-c", "\n".join(lines), "sh", *argv]
+    return ["/bin/sh", "-c", "\n".join(lines), "sh"]

@@ -1,0 +1,1 @@
+"""The one sandbox for all that may run a model's code. Read view.py and then confinement.py."""
