@@ -88,7 +88,7 @@ def require_programs(services: Services) -> None:
         if not programs:
             continue
         look = "; ".join(f"command -v {name} >/dev/null || echo {name}" for name in programs)
-        missing = _run(services, look, {}).output.split()
+        missing = _run(services, look, {}, is_ours=True).output.split()
         for program in programs:
             if program in missing:
                 raise _cannot_be_checked(criterion, program)
@@ -110,10 +110,10 @@ def _check_command(services: Services, criterion: Criterion) -> Finding:
     return finished.code == 0, f"{ending}\n{clip(finished.output, 2_000)}".strip()
 
 
-def _run(services: Services, command: str, env: dict[str, str]) -> Finished:
+def _run(services: Services, command: str, env: dict[str, str], is_ours: bool = False) -> Finished:
     workspace, seconds = services.plan.workspace, _time_limit(services)
     return services.processes.shell(
-        command, workspace, services.deadline, seconds, by_model=False, env=env
+        command, workspace, services.deadline, seconds, by_model=False, env=env, is_granted=is_ours
     )
 
 

@@ -11,8 +11,8 @@ from harness.models.base import Model
 from harness.parsing.criteria import Criterion
 from harness.parsing.skill_file import Skill
 from harness.policy import Policy
+from harness.sandbox.settings import Sandbox
 from harness.system.project import Project
-from harness.system.sandbox import Sandbox
 from harness.system.workspace import Workspace
 from harness.task import Task
 from harness.tools import Tool

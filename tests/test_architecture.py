@@ -134,7 +134,8 @@ def test_only_the_command_line_touches_signals_streams_and_the_environment():
     outside = [file for file in HARNESS + TOOLS if file.parent.name != "cli"]
     found = [name_of(file) for file in outside if touches.search(file.read_text())]
     # Two libraries read fixed switches as they start, and that file takes them back at once.
-    assert found == ["harness/system/environment.py"]
+    # The other is a script, with a process of its own.
+    assert found == ["harness/sandbox/enter_landlock.py", "harness/system/environment.py"]
 
 
 def test_tools_use_the_documented_context_alone():

@@ -16,9 +16,7 @@ INSTALL = "install bubblewrap (docs/sandbox.md has the steps)"
 SWITCH_OFF = "let commands do all that you can, with `--set policy.sandbox=off`"
 
 
-def secrets_in(
-    root: Path, environment: Mapping[str, str] = {}, granted: Iterable[Path] = ()
-) -> list[Path]:
+def secrets_in(root: Path, environment: Mapping[str, str], granted: Iterable[Path]) -> list[Path]:
     """What is secret in a workspace, though its name does not say so.
 
     This is settled before the run, which could otherwise uncover a file by editing .gitignore.

@@ -85,7 +85,7 @@ def _prepare_unfilled(options: Options, environment: Mapping[str, str], dry_run:
     project = replace(project, config=config)
     secrets = project.secrets(environment)
     layers = _policy_layers(project, task, path, given.policy)
-    workspace = _workspace(project, task, path, layers, options)
+    workspace = _workspace(project, task, path, layers, options, environment)
     secrets.spare([Path.cwd(), project.file, project.file.parent, path, workspace.root])
     secrets.spare([*workspace.protected, *workspace.hidden, project.report("any").parent])
     if isinstance(options.model, Model):
@@ -327,7 +327,12 @@ def _written_policies(project: Project, task: Task) -> Layers:
 
 
 def _workspace(
-    project: Project, task: Task, file: Path, layers: Layers, options: Options
+    project: Project,
+    task: Task,
+    file: Path,
+    layers: Layers,
+    options: Options,
+    environment: Mapping[str, str],
 ) -> Workspace:
     """The workspace, with all that steers the harness protected, and credentials hidden."""
     root = _root(project, task, layers, options)
@@ -350,7 +355,8 @@ def _workspace(
             raise InputError(f"the workspace {root} lies in {path}, which no tool may change")
     if root.exists() and not root.is_dir():
         raise InputError(f"the workspace {root} is not a folder")
-    hidden = [*project.private_files(), *confine.secrets_in(root)]
+    granted = [project.path(name) for layer in layers.values() for name in layer.readable]
+    hidden = [*project.private_files(), *confine.secrets_in(root, environment, granted)]
     return Workspace(root, tuple(protected), tuple(hidden))
 
 

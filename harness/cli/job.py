@@ -9,8 +9,8 @@ from pathlib import Path
 
 from harness.cli.orders import take_order
 from harness.errors import Halt
+from harness.sandbox.settings import Sandbox
 from harness.system.processes import Processes
-from harness.system.sandbox import Sandbox
 from harness.util.secrets import Secrets
 
 

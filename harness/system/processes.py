@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO
 
 from harness.errors import InputError, ToolError
-from harness.sandbox import hints, host, shell, toolchains
+from harness.sandbox import hints, shell, toolchains
 from harness.sandbox.capture import Capture, open_log
 from harness.sandbox.confinement import Command, Confinement
 from harness.sandbox.run_temp import RunTemp
@@ -372,7 +372,3 @@ def start_harness(
             stderr=output,
             start_new_session=True,
         )
-
-
-def failure_of(argv: Sequence[str]) -> str | None:
-    return host.ask(argv)[1] or None

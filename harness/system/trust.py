@@ -4,14 +4,13 @@ It lies in the user's own folder, because anything in a project may have come wi
 """
 
 import json
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
 from harness.errors import InputError
 from harness.logger import FILE_NAME
+from harness.sandbox import host
 from harness.system.environment import own_folder
-from harness.system.processes import failure_of
 
 FOLDERS = "trust.jsonl"  # A later line about a folder replaces an earlier one.
 RUNS = "runs.txt"
@@ -47,9 +46,9 @@ def noted_runs() -> set[str]:
 
 def came_with_a_clone(run: Path) -> bool:
     """Does git track the run's journal? The repository's own monitor program is not started."""
-    git = [shutil.which("git") or "git", "-C", str(run), "-c", "core.fsmonitor="]
+    git = ["git", "-C", str(run), "-c", "core.fsmonitor="]
     git += ["-c", "safe.directory=*"]
-    return failure_of([*git, "ls-files", "--error-unmatch", FILE_NAME]) is None
+    return not host.ask([*git, "ls-files", "--error-unmatch", FILE_NAME])[1]
 
 
 def _lines(name: str) -> list[str]:

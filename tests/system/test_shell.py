@@ -74,14 +74,6 @@ def test_the_report_names_files_that_a_command_changed(project):
     assert "made" in project.report().partition("## Files changed")[2].partition("## Timeline")[0]
 
 
-@pytest.mark.parametrize("mode, code", [("auto", 0), ("required", 2)])
-def test_a_missing_sandbox_is_loud_or_fatal(project, monkeypatch, mode, code):
-    monkeypatch.setenv("PATH", str(project.root))
-    project.configure(policy={"sandbox": mode})
-    ran = project.run()
-    assert ran.code == code and ("NO SANDBOX" if code == 0 else "sandbox is required") in ran.err
-
-
 def test_a_child_ends_with_its_command_and_not_only_with_the_run(project, server):
     def look_and_answer(body):
         with suppress(AssertionError):

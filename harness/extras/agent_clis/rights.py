@@ -79,7 +79,7 @@ def _why_not_read(scope: Scope, cli: Cli) -> str | None:
     for name in cli.folder_settings:
         if os.path.lexists(scope.workspace.root / name):
             return f"{name} in its folder could make it run commands"
-    return _restriction(scope, (*READING, *cli.also_uses)) or _unreadable_file(scope.workspace)
+    return _restriction(scope, (*READING, *cli.also_uses)) or _unreadable_file(scope)
 
 
 def _why_not_write(scope: Scope) -> str | None:
@@ -113,11 +113,15 @@ def _restriction(scope: Scope, tools: Iterable[str]) -> str | None:
     return None
 
 
-def _unreadable_file(workspace: Workspace) -> str | None:
-    """Name a file in the workspace that our own tools would refuse to read."""
+def _unreadable_file(scope: Scope) -> str | None:
+    """Name a file in the workspace that our own tools would refuse to read.
+
+    The logs do not count: a one-line run keeps them there, and no CLI could then read a repository.
+    """
+    workspace, logs = scope.workspace, scope.services.folder.parent
     suspects = []
     for path in workspace.hidden:
-        if path.is_relative_to(workspace.root) and path.exists():
+        if path != logs and path.is_relative_to(workspace.root) and path.exists():
             suspects.append(path)
     for folder, folders, files in os.walk(workspace.root):
         for name in folders + files:

@@ -215,7 +215,7 @@ def test_no_proposer_can_read_hidden_files_in_another_workers_folder(lab):
     lab.project.configure(policy={"sandbox": "auto"})
     lab.file("answers", "forty-two\n")
     two_files(lab, parallel=TWO, metric={"hidden": ["answers"]})
-    search = f"grep -rhs -e 'forty.two' -e '^echo' {lab.project.root}/logs/*/scratch/folders"
+    search = f"grep -rhs -e 'forty.two' -e '^echo' . {lab.project.root}/logs"
     both = threading.Barrier(2, timeout=120)
 
     def look(request):
