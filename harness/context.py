@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from harness import changes
 from harness.approval import BY_NOBODY
 from harness.config import ModelSpec
 from harness.errors import ToolError
+from harness.files.record import diff_of
+from harness.files.version import Version
 from harness.history import last_seen
 from harness.models.visible_files import VisibleFiles
 from harness.services import Conversation, RunsOwnTools
 from harness.system import archive
-from harness.system.originals import Version
 from harness.system.processes import Finished
 from harness.system.workspace import Workspace
 from harness.tools import Call
@@ -117,8 +117,8 @@ class Context:
 
     def diff(self, path: str | Path, content: str) -> str:
         """What `write` would change, for a preview."""
-        old = changes.contents(self.resolve(path))
-        return changes.describe(self.name(path), old, content.encode())
+        file = self.resolve(path)
+        return diff_of(self.name(path), file if file.is_file() else b"", content.encode())
 
     def files(self, path: str | Path = ".") -> Iterator[Path]:
         """The files at or below `path` that this tool, and `read_file`, may look at.
@@ -300,10 +300,10 @@ class Context:
 
     def logged(self, kind: str) -> list[Event]:
         notes = []
-        originals = self._services.changes.originals
+        store = self._services.changes.store
         for event in list(self._services.journal.events):
             if event["type"] == "note" and event["kind"] == kind:
-                notes.append(originals.load_value(event.get("exact"), event["data"]))
+                notes.append(store.load_value(event.get("exact"), event["data"]))
         return notes
 
     def progress(self, text: str) -> None:

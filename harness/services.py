@@ -14,9 +14,9 @@ from typing import Any, Protocol, runtime_checkable
 
 from harness.approval import Approver, Message, Person
 from harness.budget import Budget
-from harness.changes import Changes
 from harness.config import ModelSpec
 from harness.errors import Halt, ToolError
+from harness.files.changes import Changes
 from harness.history import History
 from harness.logger import Event, Journal
 from harness.models.base import Model, Setup
@@ -91,7 +91,8 @@ class Services:
             self.approver.refusal_to_grant,
         )
         self.unredacted = Unredacted(plan.secrets, self.is_read_only)
-        self.changes = Changes(folder, journal, plan.secrets, plan.workspace)
+        writable = (Path("/"),) if plan.sandbox.mode == "off" else plan.sandbox.writable
+        self.changes = Changes(folder, journal, plan.secrets, plan.workspace, writable)
         # What programs and tools print goes through the journal, like all else that is shown.
         self.output = line_stream(lambda text: journal.write("output", text=text))
         self.histories: dict[str, History] = defaultdict(History)
@@ -241,7 +242,7 @@ class Services:
         text = json.dumps(value, ensure_ascii=False, default=str)
         if self.secrets.redact(text) == text:
             return {}
-        return {"exact": self.changes.originals.save_value(value)}
+        return {"exact": self.changes.store.save_value(value)}
 
     def visible_files(self, allowed: Collection[str], workspace: Workspace) -> VisibleFiles:
         """The files that a conversation with these tools may learn of."""

@@ -21,7 +21,7 @@ CORE = [
 ]
 LAYERS = [
     "errors util",
-    "logger config parsing system sandbox",
+    "logger config parsing system sandbox files",
     "task tools policy budget memory history approval changes",
     "models",
     "plan services context evaluator report",

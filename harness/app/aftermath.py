@@ -1,25 +1,26 @@
 """Clear up after a process that died: end its commands, and record what they had changed."""
 
+import os
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 
 from harness import logger
+from harness.files import patch, watcher
+from harness.files.record import Recorder
 from harness.logger import Journal
-from harness.system import liveness, watcher
-from harness.system.originals import Originals
+from harness.system import liveness
 from harness.system.processes import Processes
 from harness.system.project import Project
-from harness.system.recorder import Recorder
 from harness.system.sandbox import Sandbox
 from harness.system.workspace import Workspace
-from harness.util import files
 from harness.util.deadline import Clock
 from harness.util.events import Event, drop_torn_line, latest_header, of_type
 from harness.util.secrets import Secrets
 
 
 def is_needed(folder: Path) -> bool:
-    return watcher.has_unfinished(Originals(folder).folder)
+    return watcher.has_unfinished(folder)
 
 
 def end_commands(project: Project, folder: Path) -> None:
@@ -36,18 +37,22 @@ def clear_up(project: Project, folder: Path, environment: Mapping[str, str]) -> 
     if not is_needed(folder):
         remove_half_written_file(events)
         return events
-    secrets = Secrets(environment, project.file.with_name(".env"))
-    drop_torn_line(folder / logger.FILE_NAME)
-    journal = Journal(folder / logger.FILE_NAME, secrets, Clock(events[-1]["elapsed"]))
+    secrets = project.secrets(environment)
     header = latest_header(events)
     secrets.spare([Path(header["config_file"]), Path(header["workspace"]["root"])])
-    try:
+    with reopened(folder, events, secrets) as journal:
         root = {"root": header["workspace"]["root"]}
         journal.write("cleared_up", config_file=header["config_file"], workspace=root)
         record_unseen_changes(folder, events, journal, secrets)
-    finally:
-        journal.close()
     return project.events(folder)
+
+
+def reopened(
+    folder: Path, events: list[Event], secrets: Secrets
+) -> AbstractContextManager[Journal]:
+    """The journal of a run that is not running, for a few more events."""
+    drop_torn_line(folder / logger.FILE_NAME)
+    return closing(Journal(folder / logger.FILE_NAME, secrets, Clock(events[-1]["elapsed"])))
 
 
 def record_unseen_changes(
@@ -55,12 +60,13 @@ def record_unseen_changes(
 ) -> None:
     remove_half_written_file(events)
     secrets.spare(Path(event["workspace"]["root"]) for event in of_type(events, "snapshot"))
-    watcher.finish_after_crash(events, Recorder(folder, journal, secrets))
+    recorder = Recorder(folder, journal, secrets)
+    with closing(recorder.store):
+        watcher.finish_after_crash(events, recorder)
 
 
 def remove_half_written_file(events: list[Event]) -> None:
-    announced = [event for event in of_type(events, "file_change") if "seen" not in event]
-    if announced:
-        temporary = files.temporary_for(Path(announced[-1]["path"]))
-        if temporary.is_file():
+    for event in of_type(events, "file_change"):
+        temporary = patch.temporary_for(Path(event["path"]))
+        if "seen" not in event and os.path.lexists(temporary):
             temporary.unlink()

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from harness.files.store import Store
 from harness.models.base import Model
-from harness.system.originals import Originals
 from harness.system.project import FileName, was_trusted
 from harness.util.events import Event
 
@@ -60,6 +60,6 @@ class Options:
         )
 
 
-def as_given(header: Event, originals: Originals) -> Event:
+def as_given(header: Event, store: Store) -> Event:
     """The header with the caller's own words, where a key in them was redacted."""
-    return header | originals.load_value(header.get("exact"), {})
+    return header | store.load_value(header.get("exact"), {})

@@ -14,11 +14,11 @@ from harness.app.conversations import open_conversation
 from harness.app.inbox import Inbox
 from harness.approval import BY_NOBODY, Person
 from harness.errors import EXIT_CODES, Ending, Halt, InputError, ModelFailure, describe_error
+from harness.files import tree
 from harness.logger import Journal
 from harness.plan import Plan
 from harness.services import Services
 from harness.system import liveness
-from harness.system.workspace import Stamps, changed
 from harness.util import files, output
 from harness.util.deadline import Clock, Deadline, let_workers_finish
 from harness.util.events import Event, drop_torn_line, encode, of_type
@@ -62,7 +62,7 @@ def supervise(services: Services, program_print: Callable[..., None] | None = No
     journal = services.journal
     try:
         begin(services)
-        before = services.plan.workspace.snapshot()
+        before = services.plan.workspace.scan()
         ending = _watch(services, lambda: modes.work(services, program_print))
         _wind_up(services)
         _record_last_changes(services, before)
@@ -140,7 +140,7 @@ def _wind_up(services: Services) -> None:
     output.finish(services.output)
 
 
-def _record_last_changes(services: Services, before: Stamps) -> None:
+def _record_last_changes(services: Services, before: tree.Stamps) -> None:
     """Record what a command that was cut short did, and name all else that changed by any means."""
     late = Halt("error", "late")
     grace = Deadline(Clock(), LAST_LOOK_SECONDS, late)
@@ -153,7 +153,7 @@ def _record_last_changes(services: Services, before: Stamps) -> None:
 
     workspace = services.plan.workspace
     touched = []
-    for name in changed(before, workspace.snapshot()):
+    for name in tree.written(before, workspace.scan()):
         if not workspace.protects(workspace.root / name):
             touched.append(name)
     if touched:

@@ -22,7 +22,7 @@ from harness.cli.console import Console
 from harness.cli.process import owned_by, signals_end, stdout_kept_clear
 from harness.cli.results import command_for
 from harness.errors import InputError
-from harness.system.originals import Originals
+from harness.files.store import Store
 from harness.util.events import Event, ending_of, latest_header
 from harness.util.text import dollars, one_line, printable
 
@@ -62,7 +62,7 @@ def main(args: Namespace) -> int:
 
 def resume(args: Namespace, folder: Path, events: list[Event]) -> int:
     """Go on with the same inputs, under today's tasks and config."""
-    header = as_given(latest_header(events), Originals(folder))
+    header = as_given(latest_header(events), Store(folder))
     spec = Spec(**header["batch"])
     spec = replace(spec, apply=spec.apply or args.apply, settings=spec.settings + args.settings)
     if args.max_cost is not None:

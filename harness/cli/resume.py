@@ -11,9 +11,9 @@ from harness.app.prepare import prepare
 from harness.cli import flags, launch
 from harness.cli.process import stdout_kept_clear
 from harness.errors import InputError
+from harness.files.store import Store
 from harness.parsing import settings
 from harness.plan import Plan
-from harness.system.originals import Originals
 from harness.system.project import Project
 from harness.util.events import ending_of, is_program, latest_header
 
@@ -37,7 +37,7 @@ def main(args: Namespace) -> int:
 
 
 def plan_again(args: Namespace, project: Project, folder: Path) -> Plan:
-    header = as_given(latest_header(project.events(folder)), Originals(folder))
+    header = as_given(latest_header(project.events(folder)), Store(folder))
     if header.get("function_tools"):
         names = ", ".join(header["function_tools"])
         raise InputError(f"the run had the functions {names} as tools, which only its caller has")

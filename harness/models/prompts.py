@@ -178,7 +178,8 @@ def judging(
     """The evaluator's question, and the schema of its reply, with a key for each criterion."""
     # A task may allow no tool that reads. Then the diffs are all that the judge can go by.
     shown = "name" if "read_file" in tools else "diff"
-    written = [event[shown] for event in of_type(events, "file_change")]
+    changes = of_type(events, "file_change")
+    written = [event[shown] for event in changes if "/.git/" not in event["path"]]
     for turn in of_type(events, "cli_turn_ended"):
         written += turn["changed"]
     evidence = clip("\n".join(dict.fromkeys(written)), 16_000)

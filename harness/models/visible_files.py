@@ -6,9 +6,9 @@ from itertools import islice
 from pathlib import Path
 
 from harness.errors import ToolError
+from harness.files import tree
 from harness.models.prompts import MAX_NAMES_SHOWN
 from harness.policy import Policy
-from harness.system import tree
 from harness.system.ignore import GitIgnore
 from harness.system.workspace import Workspace, is_folder, is_walked
 from harness.tools import Tool

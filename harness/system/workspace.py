@@ -2,20 +2,18 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePath
 from typing import Any
 
 from harness.errors import ToolError
-from harness.system import tree
+from harness.files import tree
 from harness.system.secret_files import is_secret_name
 from harness.util.globs import matches
 
 NOT_WALKED = {".git", ".venv", "node_modules", "__pycache__"}
 RELATIVE_PATHS = "use a relative path, without a leading / or .., or . for the workspace itself"
-Stamps = dict[str, tuple[int, int]]  # Each file's modification time and size, by its name.
 
 
 @dataclass(frozen=True)
@@ -126,15 +124,9 @@ class Workspace:
                 entries.append(entry)
         return entries
 
-    def snapshot(self) -> Stamps:
-        """Note the size and time of every file, ignored ones too, without reading any."""
-        found = {}
-        for name, entry in tree.walk(self.root, self._is_walked_and_unprotected):
-            with suppress(OSError):  # The file was removed during the walk.
-                if not entry.is_dir(follow_symlinks=False):
-                    status = entry.stat(follow_symlinks=False)
-                    found[name] = (status.st_mtime_ns, status.st_size)
-        return found
+    def scan(self) -> tree.Stamps:
+        """The stamps of all that a tool may have changed, ignored files too."""
+        return tree.scan(self.root, self._is_walked_and_unprotected)
 
     def _is_walked_and_unprotected(self, name: str, entry: tree.Entry) -> bool:
         if not entry.is_dir(follow_symlinks=False):
@@ -151,12 +143,6 @@ def is_folder(entry: tree.Entry) -> bool:
     if entry.is_symlink():
         return os.path.isdir(entry)
     return entry.is_dir()
-
-
-def changed(before: Stamps, after: Stamps) -> list[str]:
-    """Name the files that were created, changed or deleted between two snapshots."""
-    names = before.keys() | after.keys()
-    return sorted(name for name in names if before.get(name) != after.get(name))
 
 
 def _inside(path: Path, parents: Iterable[Path]) -> bool:

@@ -22,8 +22,8 @@ MAX_ROWS = 40
 MAX_DIFFS = 200
 LATE = "after_crash"
 LEFT_OUT = (
-    "Of what commands changed, undo leaves out: git-ignored files, files over 20 MB, .env files,"
-    " .git, .venv, node_modules, __pycache__, and all that is outside the workspace."
+    "Undo leaves out folders that a tool rebuilds, such as .venv and node_modules, and all that is"
+    " outside the workspace."
 )
 APPROVALS = {
     "yes": "approved by a person",
@@ -88,8 +88,15 @@ def added_by_tools(events: list[Event]) -> dict[str, str]:
 
 
 def files_changed(events: list[Event]) -> str:
+    changes, in_git = [], []
+    for event in of_type(events, "file_change", "file_change_failed", "folder_change"):
+        folder, mark, _ = f"{event['path']}/".partition("/.git/")
+        if mark:
+            in_git.append(f"{folder}/.git")
+        else:
+            changes.append(event)
     diffs: dict[str, list[str]] = {}
-    for event in of_type(events, "file_change", "file_change_failed"):
+    for event in of_type(changes, "file_change", "file_change_failed"):
         steps = diffs.setdefault(event["name"], [])
         if event["type"] == "file_change":
             steps.append(event["diff"])
@@ -97,17 +104,19 @@ def files_changed(events: list[Event]) -> str:
             steps.pop()
     diffs = {name: steps for name, steps in diffs.items() if steps}
     parts = []
-    for name in list(diffs)[:MAX_DIFFS]:
+    shown = [name for name, steps in diffs.items() if any(steps)][:MAX_DIFFS]
+    for name in shown:
         parts.append(f"### {inline(name)}")
         parts.append(fenced(clip("".join(diffs[name]), 12_000), "diff"))
 
-    late = [each["name"] for each in of_type(events, "file_change") if each.get("seen") == LATE]
-    folders = [each["name"] for each in of_type(events, "folder_change") if "seen" in each]
+    late = [each["name"] for each in of_type(changes, "file_change") if each.get("seen") == LATE]
+    folders = [each["name"] for each in of_type(changes, "folder_change") if "seen" in each]
     touched = set()
     for event in of_type(events, "files_touched"):
         touched.update(event["names"])
     for title, names in {
-        "Further files": list(diffs)[MAX_DIFFS:],
+        "Further files": [name for name in diffs if name not in shown],
+        "Repositories that git commands changed": in_git,
         "Folders that were made, removed or given another mode": folders,
         "Changed after the run had died, perhaps by you, so `undo` leaves them alone": late,
         "Changed during the run, but not saved and so beyond `undo`": sorted(touched - set(diffs)),

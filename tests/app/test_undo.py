@@ -11,8 +11,6 @@ from conftest import wait_until
 from folders import state_of
 from scripted import call, error
 
-from harness.system import snapshot
-
 OPEN = """NAME = DESCRIPTION = "scribble"
 PARAMETERS = {"type": "object", "properties": {"path": {"type": "string"}}}
 def execute(path):
@@ -55,31 +53,29 @@ def test_undo_takes_back_what_a_command_did(project, filled, command):
     assert not list(project.journal.parent.glob("originals/snapshot*"))
 
 
-def test_the_report_shows_a_commands_diff_and_what_is_left_out(project, filled, monkeypatch):
-    monkeypatch.setattr(snapshot, "MAX_FILE_BYTES", 100)
+def test_the_report_shows_the_diffs_that_git_would_and_names_the_rest(project, filled):
     project.write("workspace/.gitignore", "build/\n")
     project.write("workspace/build/out", "old")
-    project.write("workspace/big", "x" * 101)
-    project.run(shell("sed -i s/two/2/ a.txt; echo new | tee build/out big"), "Done.")
-    report = project.report()
-    assert "-two\n+2\n" in report and "big: changed; it was too large" in report
-    assert "beyond `undo`:\n\n- build/out" in report and "git-ignored" in report
-    assert "cannot restore" in project.cli("undo", "--yes").out
-    assert project.read("workspace/a.txt") == "one\ntwo\n"
+    project.run(shell("sed -i s/two/2/ a.txt; echo private > build/out; git init -q"), "Done.")
+    changed = project.report().partition("## Files changed")[2].partition("## Approvals")[0]
+    assert "-two\n+2\n" in changed and "Further files:\n\n- build/out\n" in changed
+    assert "private" not in changed and "workspace/.git\n" in changed and "HEAD" not in changed
 
 
 def test_a_file_that_a_command_uncovers_is_not_taken_for_its_work(project):
     project.write("workspace/.gitignore", "private\n")
     project.write("workspace/private", "mine")
+    project.write("workspace/cache/CACHEDIR.TAG", "")
+    project.write("workspace/cache/old", "")
     before = state_of(project.workspace)
-    project.run(shell("rm .gitignore"), shell("true"), "Done.")
+    del before["cache/CACHEDIR.TAG"]
+    project.run(shell("rm .gitignore cache/CACHEDIR.TAG"), shell("true"), "Done.")
     assert project.cli("undo", "--yes").code == 0 and state_of(project.workspace) == before
 
 
 def test_undo_keeps_what_it_takes_away(project):
-    project.write("workspace/.gitignore", "*.log\n")
-    project.write("workspace/only.log", "the only copy")
-    project.run(shell("mv only.log only.txt"), "Done.")
+    project.write("workspace/node_modules/only.log", "the only copy")
+    project.run(shell("mv node_modules/only.log only.txt"), "Done.")
     assert "is kept in" in project.cli("undo", "--yes").out
     [kept] = project.journal.parent.glob("originals/undone-*/only.txt")
     assert kept.read_text() == "the only copy"

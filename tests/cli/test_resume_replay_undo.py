@@ -199,7 +199,7 @@ def test_undo_puts_back_all_but_a_file_edited_since(project):
     project.write("workspace/mine", "my own work")
     assert project.cli("undo").code == 2 and project.read("workspace/a") == "new\n"
     ran = project.cli("undo", "--yes")
-    assert ran.code == 1 and "mine: it was edited" in ran.out and "git-ignored" in ran.out
+    assert ran.code == 1 and "mine: it was edited" in ran.out and "node_modules" in ran.out
     assert (project.workspace / "a").read_bytes() == b"\xef\xbb\xbfold\r\n\xff"
     assert project.read("workspace/mine") == "my own work"
     assert sorted(f.name for f in project.workspace.rglob("*")) == ["a", "mine"]

@@ -4,7 +4,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from harness.errors import InputError
-from harness.system.workspace import Workspace, changed
+from harness.files.tree import scan, written
+from harness.system.workspace import is_walked
 
 from . import guards, noise
 from .bench import Bench
@@ -45,10 +46,10 @@ def measure_baseline(slot: Slot, commit: str, output: Path) -> Record:
         problem = "the baseline fails in a fresh checkout, which has no git-ignored files"
         raise InputError(f"{problem}: {failure.for_user}") from None
 
-    written = linked_data.changes(expected=[])
-    if written and settings.rule.confirms:
-        record.linked_outputs = sorted({guards.by_product_pattern(name) for name in written})
-        context.warn(f"each run rewrites linked data, which no discard takes back: {written[0]}")
+    rewritten = linked_data.changes(expected=[])
+    if rewritten and settings.rule.confirms:
+        record.linked_outputs = sorted({guards.by_product_pattern(name) for name in rewritten})
+        context.warn(f"each run rewrites linked data, which no discard takes back: {rewritten[0]}")
     strays = repository.strays(commit)
     record.by_products = sorted({guards.by_product_pattern(name) for name in strays})
 
@@ -81,10 +82,10 @@ def _last_round(bench: Bench, record: Record, committed: list[str]) -> None:
     settings = bench.settings
     count = settings.rule.baseline_samples
     if settings.metric:
-        before = Workspace(bench.folder).snapshot()
+        before = scan(bench.folder, is_walked)
         record.samples.append(bench.measure(settings.metric, _label("metric", count)))
-        written = changed(before, Workspace(bench.folder).snapshot())
-        record.outputs = sorted(set(written) & set(committed))
+        outputs = written(before, scan(bench.folder, is_walked))
+        record.outputs = sorted(set(outputs) & set(committed))
         record.groups = [[sample.value for sample in record.samples]]
         record.value = noise.level(record.groups)
         record.advisories += guards.check_thresholds(settings, record.samples)

@@ -5,7 +5,6 @@ from collections import Counter
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from harness import changes
 from harness.errors import ToolError
 from harness.models.structured import ask_for
 from harness.services import Conversation
@@ -82,7 +81,7 @@ def _questions_about(workspace: Workspace, name: str) -> list[Question]:
 def _read_lines(workspace: Workspace, name: str) -> list[str]:
     """Return the stripped lines. A file that is missing, binary or off limits has none."""
     try:
-        text = decode_text(changes.contents(workspace.resolve(name)) or b"")
+        text = decode_text(workspace.resolve(name).read_bytes())
     except (ToolError, OSError):
         return []
     if not text:

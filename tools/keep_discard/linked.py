@@ -1,9 +1,9 @@
 """Notice when a command changes linked data. Unlike a checkout, that cannot be thrown away."""
 
 import os
-from contextlib import suppress
+import stat
 
-from harness.system.workspace import Stamps, changed
+from harness.files import tree
 
 from .compute.jobs import Worker
 from .guards import by_product_pattern
@@ -25,20 +25,19 @@ class LinkedData:
         """Name the files that changed since the last look, but for the `expected` patterns."""
         before = self._stamps
         self._stamps = self._look()
-        names = [*changed(before, self._stamps), *self._worker.linked_changes()]
+        names = [*tree.written(before, self._stamps), *self._worker.linked_changes()]
         return [name for name in names if by_product_pattern(name) not in expected]
 
-    def _look(self) -> Stamps:
-        source = self._settings.source
+    def _look(self) -> tree.Stamps:
         stamps = {}
         for link in self._settings.links:
-            files = [str(source / link)] if (source / link).is_file() else []
-            for parent, _, names in os.walk(source / link):
-                # Python keeps this cache true by itself.
-                if os.path.basename(parent) != "__pycache__":
-                    files += [os.path.join(parent, name) for name in names]
-            for file in files:
-                with suppress(OSError):  # It is a link to nowhere, or was removed meanwhile.
-                    status = os.stat(file)
-                    stamps[file.removeprefix(f"{source}/")] = (status.st_mtime_ns, status.st_size)
+            top = (self._settings.source / link).resolve()
+            # Python keeps its cache true by itself.
+            found = tree.scan(top, lambda name, entry: entry.name != "__pycache__")
+            for name, stamp in found.items():
+                if stat.S_ISLNK(stamp.mode):
+                    stamp = tree.stamp_at(os.path.realpath(top / name)) or stamp
+                stamps[f"{link}/{name}"] = stamp
+            if own := tree.stamp_at(top):
+                stamps[link] = own
         return stamps

@@ -6,7 +6,6 @@ HEAD stay as they are.
 
 import copy
 import os
-import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
@@ -14,7 +13,9 @@ from pathlib import Path
 
 from harness.context import Context
 from harness.errors import ToolError
-from harness.system.workspace import NOT_WALKED, Stamps, Workspace, changed, is_env_file
+from harness.files.tree import Entry, Stamps, remove, scan, written
+from harness.files.tree import copy as copy_folder
+from harness.system.workspace import NOT_WALKED, is_env_file, is_walked
 from harness.util.globs import matches
 
 from . import redirect
@@ -51,8 +52,12 @@ class Repository:
         # No model may see these folders, because they hold the hidden files.
         self.measuring_folders = [self.worktree, self.workers_folder]
         self.measuring_folders += [self._folders / name for name in ("incumbent", "best", "probe")]
-        _remove(self._folders)
+        remove(self._folders)
         self.workers_folder.mkdir(parents=True)
+        # Links to data lead through this one. The sandbox shows a checkout at the source's path,
+        # where a direct link would lead to itself.
+        remove(self._scratch / "linked")
+        (self._scratch / "linked").symlink_to(settings.source)
         if self.is_private:
             self._git("init", "--quiet", "--bare", "--template=", folder=None)
             self._git("symbolic-ref", "HEAD", f"refs/heads/{self.branch}")  # for `git log`
@@ -140,16 +145,16 @@ class Repository:
     def close(self) -> None:
         """Free the branch. This starts no process, so it works after a stop too."""
         self._forget_worktrees()
-        _remove(self._folders)
+        remove(self._folders)
 
     def _forget_worktrees(self) -> None:
         own = self._worktree_git_dir
         for git_dir in [own, *own.parent.glob(f"{own.name}-worker-*")]:
-            _remove(git_dir)
+            remove(git_dir)
 
     def check_out(self, version: str) -> Path:
         """Fill the worktree with exactly this version, and nothing that an earlier one left."""
-        _remove(self.worktree)
+        remove(self.worktree)
         self.worktree.mkdir()
         (self.worktree / ".git").write_bytes(b"gitdir: " + bytes(self._worktree_git_dir) + b"\n")
         (self._worktree_git_dir / "index").unlink(missing_ok=True)
@@ -167,7 +172,7 @@ class Repository:
     def copy_for_model(self, name: str, version: str) -> Path:
         """Copy a version, without the files that no model may see."""
         folder = self._folders / name
-        _remove(folder)
+        remove(folder)
         # Fill one master folder and copy that, because up to ten conversations get the same files.
         master = self._folders / "master"
         if self._version_in_master != version:
@@ -178,7 +183,8 @@ class Repository:
             self._fill(master, version, left_out)
             self._copy_nested(master, leave_out=self._settings.hidden)
             self._version_in_master = version
-        return shutil.copytree(master, folder, symlinks=True)
+        copy_folder(master, folder)
+        return folder
 
     def link_data(self, folder: Path) -> None:
         """Link the user's ignored data into a checkout."""
@@ -187,9 +193,9 @@ class Repository:
             # Refuse a path below another link, because clearing it would remove real data.
             if not link.parent.resolve().is_relative_to(folder):
                 raise ToolError(f"{name} cannot be linked in: it lies below another link")
-            _remove(link)
+            remove(link)
             link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(self._settings.source / name)
+            link.symlink_to(self._scratch / "linked" / name)
 
     def strays(self, version: str) -> list[str]:
         """List the files in which the worktree differs from the version that was checked out."""
@@ -197,7 +203,7 @@ class Repository:
         added = self._in_worktree("ls-files", "-z", *UNTRACKED)
         names = names_in(edited) + self._without_ignored(names_in(added))
         own = [name for name in names if not self._is_borrowed(name)]
-        return own + changed(self._nested_as_copied, self._nested_stamps())
+        return own + written(self._nested_as_copied, self._nested_stamps())
 
     def tree_of(self, commit: str) -> str:
         return self._git("rev-parse", f"{commit}^{{tree}}")
@@ -269,12 +275,12 @@ class Repository:
 
         The folder gets its own repository, so that no git command run in it reaches the user's.
         """
-        _remove(folder)
+        remove(folder)
         folder.mkdir()
         self._load_index(version)
         self._git("checkout-index", "--all", folder=folder)
         for name in leave_out:
-            _remove(folder / name)
+            remove(folder / name)
         for command in ("init --template=", "add --all", "commit --no-gpg-sign --allow-empty -m ."):
             self._git(*command.split(), folder=folder, git_dir=folder / ".git")
 
@@ -292,26 +298,22 @@ class Repository:
         """Copy each nested repository's files into a folder, as they are in the source."""
         source = self._settings.source
 
-        def not_copied(parent: str, entries: list[str]) -> list[str]:
-            skipped = []
-            for entry in entries:
-                name = os.path.relpath(os.path.join(parent, entry), source)
-                is_linked = name in self._settings.links
-                if entry in NOT_WALKED or is_linked or _is_env(name) or covers(leave_out, name):
-                    skipped.append(entry)
-            return skipped
+        def is_copied(_: str, entry: Entry) -> bool:
+            name = os.path.relpath(entry.path, source)
+            is_left_out = name in self._settings.links or _is_env(name) or covers(leave_out, name)
+            return entry.name not in NOT_WALKED and not is_left_out
 
         for name in self.nested:
             if (source / name).is_dir() and not self._is_linked(name):
-                _remove(folder / name)
-                shutil.copytree(source / name, folder / name, symlinks=True, ignore=not_copied)
+                remove(folder / name)
+                copy_folder(source / name, folder / name, is_copied)
 
     def _nested_stamps(self) -> Stamps:
         """Look at the worktree's copies of nested repositories, which git does not look into."""
         stamps = {}
         for top in self.nested:
             if not self._is_linked(top):
-                for name, stamp in Workspace(self.worktree / top).snapshot().items():
+                for name, stamp in scan(self.worktree / top, is_walked).items():
                     stamps[f"{top}/{name}"] = stamp
         return stamps
 
@@ -381,13 +383,3 @@ def covers(globs: tuple[str, ...], name: str) -> bool:
 
 def _is_env(name: str) -> bool:
     return is_env_file(Path(name).name)
-
-
-def _remove(path: Path) -> None:
-    if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
-        return
-    # Make each folder writable first, because some build tools leave read-only ones.
-    for folder, _, _ in os.walk(path):
-        os.chmod(folder, 0o700)
-    shutil.rmtree(path)

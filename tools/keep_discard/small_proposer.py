@@ -1,5 +1,6 @@
 """Help a small proposer. Left to itself, it edits lines that it has only imagined."""
 
+from harness.files import tree
 from harness.services import Conversation
 from harness.util.text import fenced
 
@@ -22,9 +23,9 @@ def ask_for_a_change(conversation: Conversation, settings: Settings, prompt: str
     files = _quoted_files(conversation, settings)
     if files:
         prompt = "\n\n".join([prompt, *files, wording["edit_now"]])
-    before = conversation.workspace.snapshot()
+    before = conversation.workspace.scan()
     answer = conversation.ask(prompt, timeout)
-    if conversation.workspace.snapshot() != before:
+    if tree.written(before, conversation.workspace.scan()):
         return answer
     return conversation.ask(wording["reminder"], timeout)
 
@@ -33,9 +34,10 @@ def _quoted_files(conversation: Conversation, settings: Settings) -> list[str]:
     """Read the editable files if they are short. This goes through the gate, like any call."""
     workspace = conversation.workspace
     sizes = {}
-    for name, (_, size) in sorted(workspace.snapshot().items()):
-        if covers(settings.editable, name) and not covers(settings.protected, name):
-            sizes[name] = size
+    for name, stamp in sorted(workspace.scan().items()):
+        is_editable = covers(settings.editable, name) and not covers(settings.protected, name)
+        if is_editable and not stamp.is_folder:
+            sizes[name] = stamp.size
     if "read_file" not in conversation.allowed_tools or sum(sizes.values()) > MAX_QUOTED_BYTES:
         return []
     quoted = []

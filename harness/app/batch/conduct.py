@@ -4,10 +4,12 @@ A batch has a folder and a journal like any run. So `status`, `log`, `stop`, `re
 find it in the same way, and its `--apply` is recorded like any change.
 """
 
+import errno
 import hashlib
 import json
+import sqlite3
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -22,11 +24,12 @@ from harness.app.batch.workers import OnCluster, Threads
 from harness.app.beginning import begin
 from harness.config import Limits
 from harness.errors import EXIT_CODES, Ending, Halt, InputError, ModelFailure
+from harness.files import tree
+from harness.files.store import Store
 from harness.parsing.input_table import Row
 from harness.plan import Plan
 from harness.services import Services
-from harness.system.originals import Originals
-from harness.util.events import of_type
+from harness.util.events import Event, of_type
 from harness.util.files import write_atomically
 
 
@@ -40,22 +43,31 @@ def plan_of(batch: Batch) -> Plan:
 
 def conduct(batch: Batch, services: Services) -> Results:
     journal = services.journal
-    if not journal.events:
-        _save_inputs(batch, services)
-    begin(services)
     try:
-        ending = _run_items(batch, services)
-    except Halt as halt:
-        ending = Ending(halt.outcome, reason=str(halt), exit_code=halt.exit_code)
-    except (InputError, ModelFailure) as error:
-        ending = Ending("bad_input", reason=str(error))
-    ending = ending._replace(exit_code=ending.exit_code or EXIT_CODES[ending.outcome])
-    services.processes.end_all()
-    journal.write("run_finished", **ending._asdict())
-    journal.wait_for_observers()
+        if not journal.events:
+            _save_inputs(batch, services)
+        begin(services)
+        ending = _ending_of_the_work(batch, services)
+        ending = ending._replace(exit_code=ending.exit_code or EXIT_CODES[ending.outcome])
+        services.processes.end_all()
+        journal.write("run_finished", **ending._asdict())
+    except (Halt, sqlite3.Error) as fault:  # The disk takes no more, not even the ending.
+        raise OSError(errno.ENOSPC, str(fault)) from None
+    finally:
+        services.changes.store.close()
+        journal.wait_for_observers()
     results = Results(services.folder, journal.events)
     writeup.write(results, journal.events)
     return results
+
+
+def _ending_of_the_work(batch: Batch, services: Services) -> Ending:
+    try:
+        return _run_items(batch, services)
+    except Halt as halt:
+        return Ending(halt.outcome, reason=str(halt), exit_code=halt.exit_code)
+    except (InputError, ModelFailure) as error:
+        return Ending("bad_input", reason=str(error))
 
 
 def _run_items(batch: Batch, services: Services) -> Ending:
@@ -70,10 +82,10 @@ def _run_items(batch: Batch, services: Services) -> Ending:
 
     ledger, items = Ledger(services.journal.events), batch.items()
     _warn_of_misleading_results(ledger, services)
-    if all(ledger.is_over(item.number) for item in items):
-        copies.remove(work)
-    for spare in work.glob("*/spare-*"):
-        copies.remove(spare)
+    is_over = all(ledger.is_over(item.number) for item in items)
+    for folder in [work] if is_over else work.glob("*/spare-*"):
+        with suppress(OSError):
+            tree.remove(folder)
     if early and early.outcome == "interrupted":
         return early
     refused = _apply(batch, services, ledger) if batch.spec.apply else 0
@@ -150,17 +162,39 @@ def _note_models(batch: Batch, services: Services) -> None:
 
 
 def _apply(batch: Batch, services: Services, ledger: Ledger) -> int:
-    done = {}
+    applied = _applied_before(services.journal.events)
+    if applied:
+        services.warn(f"{len(applied)} items were applied before, and are not applied again")
+    done, numbers = {}, _done_in(ledger) - applied
     for item in batch.items():
-        if ledger.is_over(item.number) and ledger.results[item.number]["outcome"] == "done":
+        if item.number in numbers:
             folder = services.folder.with_name(run_id(services.id, item.number))
             done[item.number] = (batch.plan_of(item).workspace, folder)
     refusals = apply(services, done)
     left_out = Counter(name for _, folder in done.values() for name in copies.left_out_of(folder))
     for name, count in left_out.items():
         services.warn(f"{count} of the done items changed {name}, and that is not applied")
-    services.journal.write("applied", items=len(done) - len(refusals), refused=[*refusals.items()])
+    count = len(applied) + len(done) - len(refusals)
+    services.journal.write("applied", items=count, refused=[*refusals.items()])
     return len(refusals)
+
+
+def _applied_before(events: list[Event]) -> set[int]:
+    """An item is applied once. Otherwise `resume` would bring back what the user has undone."""
+    applied: set[int] = set()
+    ledger = Ledger([])
+    for event in events:
+        ledger.apply(event)
+        if event["type"] == "applied":
+            applied |= _done_in(ledger) - {number for number, _ in event["refused"]}
+    return applied
+
+
+def _done_in(ledger: Ledger) -> set[int]:
+    results = ledger.results.items()
+    return {
+        number for number, end in results if ledger.is_over(number) and end["outcome"] == "done"
+    }
 
 
 def _save_inputs(batch: Batch, services: Services) -> None:
@@ -171,4 +205,4 @@ def _save_inputs(batch: Batch, services: Services) -> None:
 
 def saved_inputs(folder: Path) -> list[Row]:
     saved = json.loads((folder / INPUTS).read_text())
-    return Originals(folder).load_value(saved.get("exact"), saved["rows"])
+    return Store(folder).load_value(saved.get("exact"), saved["rows"])

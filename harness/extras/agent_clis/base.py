@@ -17,10 +17,11 @@ from harness.extras.agent_clis import report as cli_report
 from harness.extras.agent_clis.output import Outcome
 from harness.extras.agent_clis.rights import Scope
 from harness.extras.agent_clis.turn import Turn, prepare_turn
+from harness.files import tree
 from harness.models.base import Model, OnText, Reply, Request
 from harness.services import Services
 from harness.system.processes import Finished
-from harness.system.workspace import Workspace, changed
+from harness.system.workspace import Workspace
 from harness.util.events import of_type
 from harness.util.secrets import Secrets
 from harness.util.text import one_line
@@ -144,7 +145,7 @@ class ConversationCli(Model):
         journal = scope.services.journal
         before = None
         if turn.level == "edit":
-            before = scope.workspace.snapshot()
+            before = scope.workspace.scan()
         with journal.transaction():
             number = len(of_type(journal.events, "cli_turn")) + 1
             scope.record(
@@ -163,7 +164,7 @@ class ConversationCli(Model):
         finally:
             files = []
             if before is not None:
-                files = changed(before, scope.workspace.snapshot())
+                files = tree.written(before, scope.workspace.scan())
             scope.record("cli_turn_ended", turn=number, steps=steps, changed=files)
             cli_report.update(journal)
         return outcome

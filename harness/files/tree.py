@@ -1,0 +1,204 @@
+"""Walk, scan, copy and remove a folder, however deep it is, without following links."""
+
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from operator import attrgetter
+from pathlib import Path
+from typing import NamedTuple
+
+REBUILT = {".venv", "node_modules", "site-packages", "__pycache__"}
+CACHE_TAG = "CACHEDIR.TAG"  # Cargo, pytest and others put this into their caches.
+KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)  # A pipe or a device counts as nothing.
+
+Entry = os.DirEntry[str]
+Wanted = Callable[[str, Entry], bool]
+
+
+class Stamp(NamedTuple):
+    """What a file's status tells without reading it. Of a folder, only the mode counts."""
+
+    mode: int
+    size: int = 0
+    modified: int = 0
+    inode: int = 0
+    touched: int = 0  # No program can set this time back. A move or a new hard link renews it.
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> "Stamp":
+        mode = status.st_mode
+        if stat.S_ISDIR(mode):
+            return cls(mode)
+        return cls(mode, status.st_size, status.st_mtime_ns, status.st_ino, status.st_ctime_ns)
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+    @property
+    def last_write(self) -> tuple[int, int, int]:
+        """This stays the same when the file is moved, and changes when it is written."""
+        return self.size, self.modified, self.inode
+
+
+Stamps = dict[str, Stamp]
+
+
+def everything(name: str, entry: Entry) -> bool:
+    return True
+
+
+def is_rebuilt(entry: Entry) -> bool:
+    """Is this a folder that a tool makes again when it is missing?"""
+    if not entry.is_dir(follow_symlinks=False):
+        return False
+    return entry.name in REBUILT or os.path.lexists(f"{entry.path}/{CACHE_TAG}")
+
+
+def walk(top: Path, wanted: Wanted = everything) -> Iterator[tuple[str, Entry]]:
+    """Yield each wanted entry with its name from `top`. An unwanted folder is not entered.
+
+    A folder's own entries come in order, and before those of its subfolders.
+    """
+    waiting = [""]
+    while waiting:
+        prefix = waiting.pop()
+        subfolders = []
+        for entry in entries_of(f"{top}/{prefix}"):
+            name = prefix + entry.name
+            if wanted(name, entry):
+                yield name, entry
+                if entry.is_dir(follow_symlinks=False):
+                    subfolders.append(f"{name}/")
+        waiting += reversed(subfolders)
+
+
+def entries_of(folder: str | Path) -> list[Entry]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(entries, key=attrgetter("name"))
+    except OSError:  # It is unreadable, or was removed during the walk.
+        return []
+
+
+def scan(top: Path, wanted: Wanted = everything) -> Stamps:
+    """The stamp of each wanted file, link and folder, by its name from `top`."""
+    stamps = {}
+    for name, entry in walk(top, wanted):
+        try:
+            status = entry.stat(follow_symlinks=False)
+        except OSError:  # It was removed during the walk.
+            continue
+        if stat.S_IFMT(status.st_mode) in KINDS:
+            stamps[name] = Stamp.of(status)
+    return stamps
+
+
+def stamp_at(path: str | Path) -> Stamp | None:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    return Stamp.of(status) if stat.S_IFMT(status.st_mode) in KINDS else None
+
+
+def touched(before: Stamps, after: Stamps) -> set[str]:
+    """All the names at which something may have changed between two scans."""
+    names = {name for name, stamp in after.items() if stamp != before.get(name)}
+    return names | (before.keys() - after.keys())
+
+
+def written(before: Stamps, after: Stamps) -> list[str]:
+    """The files that were created, written or deleted between two scans."""
+    names = touched(before, after)
+    return sorted(name for name in names if _write(before, name) != _write(after, name))
+
+
+def _write(stamps: Stamps, name: str) -> tuple[int, int, int] | None:
+    stamp = stamps.get(name)
+    return None if stamp is None or stamp.is_folder else stamp.last_write
+
+
+def copy(source: Path, target: Path, wanted: Wanted = everything) -> None:
+    """Make a new folder that stands for `source`. A link into `source` leads into the copy."""
+    stamps = scan(source, wanted)
+    target.mkdir(parents=True)
+    mirror(stamps, source, target)
+    for name, stamp in stamps.items():
+        link = target / name
+        if stat.S_ISLNK(stamp.mode) and link.readlink().is_relative_to(source):
+            inside = os.path.relpath(link.readlink(), (source / name).parent)
+            link.unlink()
+            link.symlink_to(inside)
+
+
+def mirror(names: Iterable[str], source: Path, target: Path) -> None:
+    """Make these names in a copy what they are in `source`. For a user's folder, see `patch`."""
+    in_source, in_target = RealFolders(source), RealFolders(target)
+    folders = {}
+    for name in sorted(names):
+        old, new = in_target.stamp_at(target / name), in_source.stamp_at(source / name)
+        if old and not (old.is_folder and new and new.is_folder):
+            remove(target / name)
+        if new and new.is_folder:
+            (target / name).mkdir(parents=True, exist_ok=True)
+            folders[target / name] = stat.S_IMODE(new.mode)
+        elif new:
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(source / name, target / name, follow_symlinks=False)
+    for folder in reversed(folders):  # One that is read-only had to be filled first.
+        folder.chmod(folders[folder])
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    """Give a file a second name, which takes no room. On another disk that takes a copy."""
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except OSError:
+        shutil.copy2(source, target, follow_symlinks=False)
+
+
+def remove(path: Path) -> None:
+    """Remove what is there, if anything, even a folder that a command has made read-only."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+
+    def opened(name: str, entry: Entry) -> bool:
+        if entry.is_dir(follow_symlinks=False):
+            os.chmod(entry, stat.S_IRWXU)
+        return True
+
+    path.chmod(stat.S_IRWXU)
+    for _, entry in reversed(list(walk(path, opened))):
+        with suppress(FileNotFoundError):
+            if entry.is_dir(follow_symlinks=False):
+                os.rmdir(entry)
+            else:
+                os.unlink(entry)
+    path.rmdir()
+
+
+class RealFolders:
+    """Tells whether a path is a folder with no link on the way from `top`. A yes is remembered."""
+
+    def __init__(self, top: Path = Path("/")) -> None:
+        self._known = {"", str(top)}
+
+    def holds(self, folder: Path) -> bool:
+        unknown = []
+        path = str(folder).rstrip("/")
+        while path not in self._known:
+            unknown.append(path)
+            path = path.rpartition("/")[0]
+        for path in reversed(unknown):
+            if os.path.islink(path) or not os.path.isdir(path):
+                return False
+            self._known.add(path)
+        return True
+
+    def stamp_at(self, path: Path) -> Stamp | None:
+        """What lies behind a link is not at this path."""
+        return stamp_at(path) if self.holds(path.parent) else None
