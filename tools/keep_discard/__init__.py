@@ -51,6 +51,7 @@ def check(plan: Plan, **flags: Any) -> list[str]:
 
 
 def execute(context: Context, **flags: Any) -> str:
+    from .apply import not_copied_back
     from .eara.setup import settings_for
     from .loop import run_loop
 
@@ -58,4 +59,6 @@ def execute(context: Context, **flags: Any) -> str:
     result = run_loop(context, settings)
     if settings.units and not all(record.kept for record in result.records):
         raise ToolError(f"not every unit of work was kept.\n{result.summary}")
+    if left := not_copied_back(context):
+        raise ToolError(f"not copied back: {', '.join(left)}.\n{result.summary}")
     return result.summary

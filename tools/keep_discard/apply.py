@@ -9,6 +9,8 @@ from harness.system.workspace import Workspace
 
 from .repository import Repository
 
+LEFT_NOTE = "not_copied_back"
+
 
 def copy_back(context: Context, source: Path, repository: Repository, commits: list[str]) -> None:
     """Bring `source` up to the last keep. Doing this twice does no harm.
@@ -28,7 +30,9 @@ def copy_back(context: Context, source: Path, repository: Repository, commits: l
 
     checkout = repository.check_out(last)
     workspace = context.workspace_at(source)
-    for name in sorted(changed_by_keeps & out_of_date):
+    left = []
+    # Deletions come first, since a new folder may need the name of a file.
+    for name in sorted(changed_by_keeps & out_of_date, key=lambda n: ((checkout / n).is_file(), n)):
         file = source / name
         try:
             # A path that resolves to somewhere else has become a link.
@@ -37,6 +41,15 @@ def copy_back(context: Context, source: Path, repository: Repository, commits: l
             _copy_file(context, workspace, name, checkout / name)
         except (ToolError, OSError) as problem:
             context.warn(f"{name} was not copied back: {problem}; see {repository.branch}")
+            left.append(name)
+    if left or not_copied_back(context):
+        context.log(LEFT_NOTE, names=left)
+
+
+def not_copied_back(context: Context) -> list[str]:
+    """The kept files that the latest `copy_back` had to leave out."""
+    notes = context.logged(LEFT_NOTE)
+    return notes[-1]["names"] if notes else []
 
 
 def _copy_file(context: Context, workspace: Workspace, name: str, kept: Path) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from harness.context import Context
 from harness.errors import ToolError
-from harness.files.tree import Entry, Stamps, remove, scan, written
+from harness.files.tree import Entry, Stamps, mirror, remove, scan, stamp_at, written
 from harness.files.tree import copy as copy_folder
 from harness.system.workspace import NOT_WALKED, is_env_file, is_walked
 from harness.util.globs import matches
@@ -70,8 +70,14 @@ class Repository:
         self.surroundings = Surroundings(context, settings.source)
         # Git stores no files of a submodule or another nested repository. They are copied in.
         self.nested = list(self.surroundings.submodules)
-        self._nested_as_copied: Stamps = {}
+        self._copied_in: Stamps = {}
         self._survey_source()
+        # Untracked files enter no commit of the user's repository. They are copied in too.
+        self._untracked_folder = self._folders / "untracked"
+        self.measuring_folders.append(self._untracked_folder)
+        self._untracked: set[str] = set()
+        self._untracked = set(filter(self._stays_untracked, self._source_files))
+        mirror(self._untracked, settings.source, self._untracked_folder)
 
     def _survey_source(self) -> None:
         """Find the nested repositories, and see whether ignore rules from above can be used."""
@@ -86,8 +92,19 @@ class Repository:
             if name.endswith("/") and name[:-1] not in self.nested:
                 self.nested.append(name[:-1])
 
+    def _stays_untracked(self, name: str) -> bool:
+        """A file that experiments may edit has to be committed, but never with a key in it."""
+        if self.is_private or name in self.surroundings.tracked:
+            return False
+        if self._is_left_out(name) or _is_env(name) or self._is_borrowed(name):
+            return False
+        file = self._settings.source / name
+        if not covers(self._settings.editable, name) or not file.is_file():
+            return os.path.lexists(file)
+        return self._context.holds_key(file.read_bytes())
+
     def starting_point(self) -> str:
-        """Commit the source as it is on disk, uncommitted work included, on top of its HEAD."""
+        """Commit the source as it is on disk, uncommitted edits included, on top of its HEAD."""
         head = None
         if not self.is_private:
             head = self._git("rev-list", "--ignore-missing", "-1", "HEAD")
@@ -98,18 +115,20 @@ class Repository:
 
     def source_tree(self, base: str | None) -> str:
         """Store the source as a tree, without the harness's own output and its hidden files."""
-        source = self._settings.source
-        plan = self._context.plan
+
+        def is_skipped(name: str) -> bool:
+            return self._is_left_out(name) or self._stays_untracked(name)
+
+        return self._snapshot(self._settings.source, base, skip=is_skipped)
+
+    def _is_left_out(self, name: str) -> bool:
+        file, plan = self._settings.source / name, self._context.plan
+        if name in self.surroundings.left_off_disk and not os.path.lexists(file):
+            return True
         left_out = [plan.project.logs, plan.project.report("any").parent, *plan.workspace.hidden]
         if self._settings.results_file:
             left_out.append(self._settings.results_file)
-
-        def is_left_out(name: str) -> bool:
-            if name in self.surroundings.left_off_disk and not os.path.lexists(source / name):
-                return True
-            return any((source / name).is_relative_to(path) for path in left_out)
-
-        return self._snapshot(source, base, skip=is_left_out)
+        return any(file.is_relative_to(path) for path in left_out)
 
     def draft_tree(self, folder: Path, base: str) -> str:
         """Store what a model left in a copy. Ignored files stay behind, and are never measured."""
@@ -159,8 +178,9 @@ class Repository:
         (self.worktree / ".git").write_bytes(b"gitdir: " + bytes(self._worktree_git_dir) + b"\n")
         (self._worktree_git_dir / "index").unlink(missing_ok=True)
         self._in_worktree("read-tree", "--reset", "-u", version)
+        self._copy_untracked(self.worktree)
         self._make_runnable(self.worktree)
-        self._nested_as_copied = self._nested_stamps()
+        self._copied_in = self._stamps_of_copied_in()
         return self.worktree
 
     def copy_to_measure(self, name: str, version: str) -> Path:
@@ -203,13 +223,15 @@ class Repository:
         added = self._in_worktree("ls-files", "-z", *UNTRACKED)
         names = names_in(edited) + self._without_ignored(names_in(added))
         own = [name for name in names if not self._is_borrowed(name)]
-        return own + written(self._nested_as_copied, self._nested_stamps())
+        return own + written(self._copied_in, self._stamps_of_copied_in())
 
     def tree_of(self, commit: str) -> str:
         return self._git("rev-parse", f"{commit}^{{tree}}")
 
     def files(self, version: str) -> list[str]:
-        return names_in(self._cached_git("ls-tree", "-r", "-z", "--name-only", version))
+        """The files in a checkout of the version, but for nested repositories and linked data."""
+        stored = names_in(self._cached_git("ls-tree", "-r", "-z", "--name-only", version))
+        return stored + sorted(self._untracked.difference(stored))
 
     def text(self, version: str, name: str) -> str:
         """Return a file's text in that version, which is empty if the version lacks the file."""
@@ -279,6 +301,7 @@ class Repository:
         folder.mkdir()
         self._load_index(version)
         self._git("checkout-index", "--all", folder=folder)
+        self._copy_untracked(folder)
         for name in leave_out:
             remove(folder / name)
         for command in ("init --template=", "add --all", "commit --no-gpg-sign --allow-empty -m ."):
@@ -294,6 +317,10 @@ class Repository:
                 deleted.append(name)
         redirect.prepare(folder, self._settings.source, deleted)
 
+    def _copy_untracked(self, folder: Path) -> None:
+        missing = [name for name in self._untracked if not os.path.lexists(folder / name)]
+        mirror(missing, self._untracked_folder, folder)
+
     def _copy_nested(self, folder: Path, leave_out: tuple[str, ...]) -> None:
         """Copy each nested repository's files into a folder, as they are in the source."""
         source = self._settings.source
@@ -308,9 +335,12 @@ class Repository:
                 remove(folder / name)
                 copy_folder(source / name, folder / name, is_copied)
 
-    def _nested_stamps(self) -> Stamps:
-        """Look at the worktree's copies of nested repositories, which git does not look into."""
+    def _stamps_of_copied_in(self) -> Stamps:
+        """Look at the worktree's untracked files and nested repositories, which git does not."""
         stamps = {}
+        for name in self._untracked:
+            if stamp := stamp_at(self.worktree / name):
+                stamps[name] = stamp
         for top in self.nested:
             if not self._is_linked(top):
                 for name, stamp in scan(self.worktree / top, is_walked).items():
@@ -349,7 +379,9 @@ class Repository:
 
     def _is_borrowed(self, name: str) -> bool:
         """Does this file come from the source folder, and not from a version?"""
-        return self._is_linked(name) or any(Path(name).is_relative_to(top) for top in self.nested)
+        if name in self._untracked or self._is_linked(name):
+            return True
+        return any(Path(name).is_relative_to(top) for top in self.nested)
 
     def _is_linked(self, name: str) -> bool:
         return any(Path(name).is_relative_to(link) for link in self._settings.links)

@@ -17,6 +17,7 @@ class Surroundings:
         self._index = source  # This stands in until git has said where the index is.
         self.is_subfolder = self.top not in (None, source)
         self.submodules: list[str] = []
+        self.tracked: set[str] = set()
         self.left_off_disk: set[str] = set()  # by a sparse checkout
         if self.top is None:
             return
@@ -46,6 +47,7 @@ class Surroundings:
         for entry in names_in(self._git("ls-files", "-z", "-t", "--stage")):
             fields, _, name = entry.partition("\t")
             tag, mode, *_ = fields.split()
+            self.tracked.add(name)
             if tag == "S":
                 self.left_off_disk.add(name)
             if mode == "160000":

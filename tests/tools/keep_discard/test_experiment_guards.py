@@ -152,8 +152,9 @@ def test_the_users_files_index_head_and_hooks_are_left_alone(lab, monkeypatch):
     assert "mine" not in lab.git("branch") + lab.git("log", "--all")
     assert f"experiments/{lab.project.journal.parent.name}" in lab.git("branch")
     assert lab.on_branch("rev-parse", "@~2") == head
-    assert lab.on_branch("show", "@:unstaged.txt", "@:untracked.txt") == "new\n" * 2
+    assert lab.on_branch("show", "@:unstaged.txt", "@:staged.txt") == "new\n" * 2
     assert "ignored.txt" not in lab.on_branch("ls-tree", "@")
+    assert "untracked.txt" not in lab.on_branch("ls-tree", "@")
     assert len(lab.git("worktree", "list").splitlines()) == 1
 
 
@@ -183,6 +184,7 @@ def test_apply_copies_keeps_back_unless_changed_meanwhile_and_undo_takes_them_ba
     assert (lab.workspace / "value.txt").read_bytes() == b"4\r\n"
     assert os.access(lab.workspace / "é b.txt", os.X_OK)
     assert not (lab.workspace / "gone.txt").exists()
+    assert ran.code == 1
     assert lab.read("mine.txt") == "the user's\n" and "mine.txt was not copied back" in ran.err
     assert lab.project.cli("undo", "--yes").code == 0
     assert (lab.read("value.txt"), lab.read("gone.txt")) == ("10\n", "old\n")

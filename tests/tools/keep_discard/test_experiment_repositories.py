@@ -1,5 +1,7 @@
 """A checkout is like the workspace, whatever kind of repository that is."""
 
+import pytest
+from conftest import KEY
 from experiment_lab import lab_fixture, shell, write  # noqa: F401
 
 
@@ -65,3 +67,23 @@ def test_a_workspace_that_its_repository_ignores_still_works(lab):
     lab.git("-C", "..", "init")
     lab.run(5)
     assert lab.verdicts() == ["kept"]
+
+
+@pytest.mark.parametrize("editable", ["value.txt", "*.txt"])
+def test_an_untracked_note_with_a_key_enters_no_commit(lab, editable):
+    lab.eara(source_files=[editable])
+    lab.make_repository()
+    lab.file("note.txt", f"my key is {KEY}\n")
+    assert lab.run(flags=["--baseline-only"]).code == 0
+    assert "experiments/" in lab.git("branch")
+    assert KEY not in lab.git("log", "--all", "--patch") and not lab.git("fsck", "--unreachable")
+
+
+def test_untracked_files_are_in_each_checkout_and_no_candidate_may_change_them(lab):
+    lab.file("value.txt", "true")
+    lab.make_repository()
+    lab.file("measure.sh", "sh value.txt && cat local/offset")
+    lab.file("local/offset", "100\n")
+    ran = lab.run("echo 0 > local/offset")
+    assert lab.verdicts() == ["out_of_scope"] and "baseline 100" in ran.out
+    assert "local" not in lab.on_branch("ls-tree", "@")
