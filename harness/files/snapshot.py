@@ -58,12 +58,13 @@ class Snapshot:
             else:
                 self._versions[os.fsdecode(name)] = Version(mode, fingerprint)
         self._unsure.update(self._versions)
+        self._unread = {each.fingerprint for each in self._versions.values() if each.is_unread}
 
     # Before a command
 
     def refresh(self, check: Check) -> None:
         """Copy all that is new or has changed since the last look."""
-        stamps, unsettled = self._scan(check)
+        stamps, doubtful, unsettled = self._scan(check)
 
         def by_need(name: str) -> tuple[bool, int]:
             """A large file that was written lately, such as a database, may soon be again."""
@@ -71,7 +72,7 @@ class Snapshot:
             return (stamp.size > SMALL_BYTES, -stamp.modified) if stamp else (False, 0)
 
         versions = {}
-        for name in sorted(tree.touched(self._stamps, stamps) | self._unsure, key=by_need):
+        for name in sorted(doubtful, key=by_need):
             check()
             with suppress(FileNotFoundError):  # It was removed meanwhile.
                 versions[name] = self._copy(name, stamps[name]) if name in stamps else None
@@ -114,28 +115,27 @@ class Snapshot:
 
     def differences(self, check: Check) -> list[Difference]:
         """What has changed since the last look. It stays changed until `advance` is told of it."""
-        stamps, unsettled = self._scan(check)
-        unread = {version.fingerprint for version in self._versions.values() if version.is_unread}
+        stamps, doubtful, unsettled = self._scan(check)
         found = []
-        for name in sorted(tree.touched(self._stamps, stamps) | self._unsure):
+        for name in sorted(doubtful):
             check()
             old, new = self._versions.get(name), None
             if name in stamps:
                 with suppress(FileNotFoundError):
-                    new = self._read(name, stamps[name], unread)
+                    new = self._read(name, stamps[name])
             if new != old:
                 found.append(Difference(name, old, new))
 
         found = self._with_moves(found, stamps)
-        self.written = tree.written(self._stamps, stamps)
+        self.written = tree.written(self._stamps, stamps, doubtful)
         self._stamps, self._unsure = stamps, unsettled | {each.name for each in found}
         return found
 
-    def _read(self, name: str, stamp: tree.Stamp, unread: set[str]) -> Version | None:
+    def _read(self, name: str, stamp: tree.Stamp) -> Version | None:
         """An unread file stays unread, wherever it has been moved."""
         whole = Version.unread(stamp).fingerprint
         for fingerprint in (whole, whole.rpartition(":")[0]):  # Older snapshots have no inodes.
-            if fingerprint in unread:
+            if fingerprint in self._unread:
                 return Version(stamp.mode, fingerprint)
         return Version.at(f"{self.workspace.root}/{name}")
 
@@ -170,6 +170,8 @@ class Snapshot:
                 self._versions.pop(name, None)
             else:
                 self._versions[name] = version
+                if version.is_unread:
+                    self._unread.add(version.fingerprint)
 
     def copy_again(self, names: Iterable[str]) -> None:
         """Copy changed files at once, because a command that may change them is still running."""
@@ -187,8 +189,8 @@ class Snapshot:
 
     # Scanning
 
-    def _scan(self, check: Check) -> tuple[tree.Stamps, set[str]]:
-        """The stamps of all that is not left out, and the names whose stamps prove nothing yet."""
+    def _scan(self, check: Check) -> tuple[tree.Stamps, set[str], set[str]]:
+        """The stamps, the names that must be read now, and those to read at the next look too."""
         left_out = set()
 
         def is_wanted(name: str, entry: tree.Entry) -> bool:
@@ -201,9 +203,11 @@ class Snapshot:
             return True
 
         settled_before = time.time_ns() - UNSETTLED_NANOSECONDS
-        stamps = tree.scan(self.workspace.root, is_wanted)
+        stamps = tree.scan(self.workspace.root, is_wanted, self._stamps)
         self._note_left_out(left_out)
-        return stamps, {name for name, stamp in stamps.items() if stamp.touched >= settled_before}
+        doubtful = tree.touched(self._stamps, stamps) | self._unsure
+        unsettled = {n for n in doubtful if n in stamps and stamps[n].touched >= settled_before}
+        return stamps, doubtful, unsettled
 
     def _should_leave_out(self, entry: tree.Entry) -> bool:
         if entry.path.lower() in self._protected:  # The harness itself writes there.

@@ -83,16 +83,32 @@ def entries_of(folder: str | Path) -> list[Entry]:
         return []
 
 
-def scan(top: Path, wanted: Wanted = everything) -> Stamps:
-    """The stamp of each wanted file, link and folder, by its name from `top`."""
+def scan(top: Path, wanted: Wanted = everything, known: Stamps | None = None) -> Stamps:
+    """The stamp of each wanted file, link and folder, by its name from `top`.
+
+    This runs twice for each command, so it has a loop of its own. A name in `known`, an earlier
+    scan, counts as wanted, and its stamp is used again if it still fits.
+    """
+    known = known or {}
     stamps = {}
-    for name, entry in walk(top, wanted):
-        try:
-            status = entry.stat(follow_symlinks=False)
-        except OSError:  # It was removed during the walk.
-            continue
-        if stat.S_IFMT(status.st_mode) in KINDS:
-            stamps[name] = Stamp.of(status)
+    waiting = [""]
+    while waiting:
+        prefix = waiting.pop()
+        for entry in entries_of(f"{top}/{prefix}"):
+            name = prefix + entry.name
+            stamp = known.get(name)
+            if stamp is None and not wanted(name, entry):
+                continue
+            try:
+                now = entry.stat(follow_symlinks=False)
+            except OSError:  # It was removed during the scan.
+                continue
+            if stamp == (now.st_mode, now.st_size, now.st_mtime_ns, now.st_ino, now.st_ctime_ns):
+                stamps[name] = stamp
+            elif stat.S_IFMT(now.st_mode) in KINDS:
+                stamps[name] = Stamp.of(now)
+                if stat.S_ISDIR(now.st_mode):
+                    waiting.append(f"{name}/")
     return stamps
 
 
@@ -106,13 +122,15 @@ def stamp_at(path: str | Path) -> Stamp | None:
 
 def touched(before: Stamps, after: Stamps) -> set[str]:
     """All the names at which something may have changed between two scans."""
+    if before == after:
+        return set()
     names = {name for name, stamp in after.items() if stamp != before.get(name)}
     return names | (before.keys() - after.keys())
 
 
-def written(before: Stamps, after: Stamps) -> list[str]:
+def written(before: Stamps, after: Stamps, among: set[str] | None = None) -> list[str]:
     """The files that were created, written or deleted between two scans."""
-    names = touched(before, after)
+    names = touched(before, after) if among is None else among
     return sorted(name for name in names if _write(before, name) != _write(after, name))
 
 
