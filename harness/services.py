@@ -91,7 +91,7 @@ class Services:
             self.approver.refusal_to_grant,
         )
         self.unredacted = Unredacted(plan.secrets, self.is_read_only)
-        writable = (Path("/"),) if plan.sandbox.mode == "off" else plan.sandbox.writable
+        writable = plan.sandbox.writable if plan.sandbox.way else (Path("/"),)
         self.changes = Changes(folder, journal, plan.secrets, plan.workspace, writable)
         # What programs and tools print goes through the journal, like all else that is shown.
         self.output = line_stream(lambda text: journal.write("output", text=text))

@@ -9,10 +9,10 @@ from harness import logger
 from harness.files import patch, watcher
 from harness.files.record import Recorder
 from harness.logger import Journal
+from harness.sandbox.settings import Sandbox
 from harness.system import liveness
 from harness.system.processes import Processes
 from harness.system.project import Project
-from harness.system.sandbox import Sandbox
 from harness.system.workspace import Workspace
 from harness.util.deadline import Clock
 from harness.util.events import Event, drop_torn_line, latest_header, of_type

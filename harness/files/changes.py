@@ -146,8 +146,8 @@ class Changes:
         if workspace.root.is_relative_to(self._workspace.root):
             workspace = self._workspace
         watchers = [self._watcher_of(workspace)]
-        repository = git.folder_outside(workspace.root)
-        if repository and self._commands_reach(repository, workspace):
+        repository = None if workspace.original else git.folder_outside(workspace.root)
+        if repository and any(map(repository.is_relative_to, self._writable)):
             watchers.append(self._watcher_of(Workspace(repository)))
         with ExitStack() as stack:
             for watcher in watchers:
@@ -156,11 +156,6 @@ class Changes:
         with self._recorder.lock:
             self._note_written(watchers[0].written)
             watchers[0].written.clear()
-
-    def _commands_reach(self, repository: Path, workspace: Workspace) -> bool:
-        if workspace.root.is_relative_to(self._run_folder.parent):
-            return False  # The repository around the logs is not that of a copy in them.
-        return any(repository.is_relative_to(folder) for folder in self._writable)
 
     def _watcher_of(self, workspace: Workspace) -> Watcher:
         with saving(), self._recorder.lock:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from harness.files import git, tree
 from harness.files.store import SMALL_BYTES, Store
 from harness.files.version import Version, content_at
-from harness.system import placeholders
+from harness.sandbox import placeholders
 from harness.system.workspace import Workspace
 
 # So much is copied of small files, and as much again of large ones. The rest gets hard links.
@@ -45,7 +45,8 @@ class Snapshot:
         # A name stays left out while it exists. Otherwise a command that deletes a cache's tag
         # would seem to have made the files that it uncovers, and `undo` would remove them.
         self._left_out: set[str] = set()
-        self._small_room = self._large_room = MAX_COPIED_BYTES
+        self._small_room = MAX_COPIED_BYTES
+        self._large_room = 0 if workspace.original else MAX_COPIED_BYTES  # No copy is ever undone.
 
         copies.query("CREATE TABLE IF NOT EXISTS files (name PRIMARY KEY, mode, fingerprint, data)")
         # An earlier release kept each copy beside its name.

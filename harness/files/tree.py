@@ -3,8 +3,8 @@
 import os
 import shutil
 import stat
+import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from typing import NamedTuple
 REBUILT = {".venv", "node_modules", "site-packages", "__pycache__"}
 CACHE_TAG = "CACHEDIR.TAG"  # Cargo, pytest and others put this into their caches.
 KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)  # A pipe or a device counts as nothing.
+MAX_PATH_GROWTH = 500
 
 Entry = os.DirEntry[str]
 Wanted = Callable[[str, Entry], bool]
@@ -183,20 +184,19 @@ def remove(path: Path) -> None:
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
-
-    def opened(name: str, entry: Entry) -> bool:
-        if entry.is_dir(follow_symlinks=False):
-            os.chmod(entry, stat.S_IRWXU)
-        return True
-
-    path.chmod(stat.S_IRWXU)
-    for _, entry in reversed(list(walk(path, opened))):
-        with suppress(FileNotFoundError):
-            if entry.is_dir(follow_symlinks=False):
-                os.rmdir(entry)
-            else:
+    folders = [path]
+    for folder in folders:  # The list grows on the way.
+        folder.chmod(stat.S_IRWXU)
+        for entry in entries_of(folder):
+            if not entry.is_dir(follow_symlinks=False):
                 os.unlink(entry)
-    path.rmdir()
+            elif len(entry.path) < len(str(path)) + MAX_PATH_GROWTH:
+                folders.append(Path(entry))
+            else:  # Paths may only be so long, so a very deep folder is moved to the top first.
+                os.chmod(entry, stat.S_IRWXU)
+                folders.append(Path(entry).rename(path / uuid.uuid4().hex))
+    for folder in reversed(folders):
+        folder.rmdir()
 
 
 class RealFolders:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO
 
 from harness.errors import InputError, ToolError
+from harness.files import tree
 from harness.sandbox import hints, shell, toolchains
 from harness.sandbox.capture import Capture, open_log
 from harness.sandbox.confinement import Command, Confinement
@@ -273,7 +274,7 @@ class Processes:
             _end(list(self._alive.values()), f"{self._run_id}/")
         for cleanup in list(self._cleanups):
             cleanup.pop_all().close()
-        self._temp.remove(_remove_tree)
+        self._temp.remove(tree.remove)
 
     def remove_placeholders(self, workspace: Workspace) -> None:
         """Remove what the sandbox of a killed run left in the workspace."""
@@ -341,12 +342,6 @@ def _marked(job: str) -> list[int]:
 def _all_pids() -> list[int]:
     names = os.listdir("/proc") if os.path.isdir("/proc") else []
     return [int(name) for name in names if name.isdigit()]
-
-
-def _remove_tree(folder: Path) -> None:
-    """Unlike `shutil.rmtree`, these two cope with any depth and with read-only folders."""
-    for argv in (["chmod", "-R", "u+rwx"], ["rm", "-rf"]):
-        subprocess.run([*argv, folder], stdin=subprocess.DEVNULL, capture_output=True, env={})
 
 
 def _feed(pipe: IO[bytes], text: str) -> None:

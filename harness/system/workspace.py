@@ -149,6 +149,3 @@ def _inside(path: Path, parents: Iterable[Path]) -> bool:
     """Is `path` one of `parents`, or below one? Letter case is ignored, as macOS disks do."""
     name = f"{path}/".lower()
     return any(name.startswith(f"{parent}/".lower()) for parent in parents)
-
-
-is_env_file = is_secret_name

@@ -15,7 +15,8 @@ from harness.context import Context
 from harness.errors import ToolError
 from harness.files.tree import Entry, Stamps, mirror, remove, scan, stamp_at, written
 from harness.files.tree import copy as copy_folder
-from harness.system.workspace import NOT_WALKED, is_env_file, is_walked
+from harness.system.secret_files import is_secret_name
+from harness.system.workspace import NOT_WALKED, is_walked
 from harness.util.globs import matches
 
 from . import redirect
@@ -96,7 +97,7 @@ class Repository:
         """A file that experiments may edit has to be committed, but never with a key in it."""
         if self.is_private or name in self.surroundings.tracked:
             return False
-        if self._is_left_out(name) or _is_env(name) or self._is_borrowed(name):
+        if self._is_left_out(name) or is_secret_name(name) or self._is_borrowed(name):
             return False
         file = self._settings.source / name
         if not covers(self._settings.editable, name) or not file.is_file():
@@ -198,7 +199,7 @@ class Repository:
         if self._version_in_master != version:
             left_out = []
             for file in self.files(version):
-                if covers(self._settings.hidden, file) or _is_env(file):
+                if covers(self._settings.hidden, file) or is_secret_name(file):
                     left_out.append(file)
             self._fill(master, version, left_out)
             self._copy_nested(master, leave_out=self._settings.hidden)
@@ -327,7 +328,9 @@ class Repository:
 
         def is_copied(_: str, entry: Entry) -> bool:
             name = os.path.relpath(entry.path, source)
-            is_left_out = name in self._settings.links or _is_env(name) or covers(leave_out, name)
+            is_left_out = (
+                name in self._settings.links or is_secret_name(name) or covers(leave_out, name)
+            )
             return entry.name not in NOT_WALKED and not is_left_out
 
         for name in self.nested:
@@ -361,7 +364,7 @@ class Repository:
                 found.append(os.path.normpath(name))
         names = ""
         for name in found:
-            if not (skip(name) or _is_env(name) or self._is_borrowed(name)):
+            if not (skip(name) or is_secret_name(name) or self._is_borrowed(name)):
                 names += f"{name}\0"
         flags = ("--add", "--remove", "--replace", "-z", "--stdin")
         self._git("update-index", *flags, folder=folder, stdin=names)
@@ -411,7 +414,3 @@ class Repository:
 def covers(globs: tuple[str, ...], name: str) -> bool:
     """Does a glob match this name? A name also matches itself, even with a wildcard in it."""
     return name in globs or matches(name, globs)
-
-
-def _is_env(name: str) -> bool:
-    return is_env_file(Path(name).name)

@@ -60,7 +60,11 @@ def _plan(attempt: Attempt, shared: Plan, root: Path, past: list[Event]) -> Plan
     protected = [path for path in shared.workspace.protected if not root.is_relative_to(path)]
     hidden = [path for path in shared.workspace.hidden if not root.is_relative_to(path)]
     workspace = replace(
-        shared.workspace, root=root, protected=tuple(protected), hidden=tuple(hidden)
+        shared.workspace,
+        root=root,
+        original=shared.workspace.root,
+        protected=tuple(protected),
+        hidden=tuple(hidden),
     )
 
     limits = shared.config.budget
