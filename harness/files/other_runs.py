@@ -38,12 +38,13 @@ class Mailbox:
             "since": time.time_ns() - SLACK_NANOSECONDS,
         }
         self.close()
-        FOLDER.mkdir(mode=0o700, exist_ok=True)
-        if FOLDER.lstat().st_uid == os.geteuid():
-            self._file = self._path.open("a")
-            fcntl.flock(self._file, fcntl.LOCK_EX)  # The lock ends with the process.
-            self._file.write(json.dumps(header) + "\n")
-            self._file.flush()
+        with suppress(OSError):  # A run must work even where /tmp cannot be written.
+            FOLDER.mkdir(mode=0o700, exist_ok=True)
+            if FOLDER.lstat().st_uid == os.geteuid():
+                self._file = self._path.open("a")
+                fcntl.flock(self._file, fcntl.LOCK_EX)  # The lock ends with the process.
+                self._file.write(json.dumps(header) + "\n")
+                self._file.flush()
 
     def release(self) -> None:
         """Take no more letters, but keep those that have come."""
@@ -87,8 +88,9 @@ def tell(run: str, paths: list[Path]) -> None:
 
 
 def _watches(header: dict[str, Any], path: Path) -> bool:
-    is_protected = any(path.is_relative_to(folder) for folder in header["protected"])
-    return path.is_relative_to(header["root"]) and not is_protected
+    name = f"{path}/"
+    protected = tuple(f"{folder}/" for folder in header["protected"])
+    return name.startswith(f"{header['root']}/") and not name.startswith(protected)
 
 
 def _open_mailboxes(own_run: str) -> Iterator[tuple[Path, dict[str, Any]]]:

@@ -152,6 +152,7 @@ class Store:
         self.close()
         tree.remove(self._large)
         tree.remove(self.file)
+        tree.remove(self.file.with_suffix(".db-journal"))  # A crash may have left one.
 
     def _add_row(self, fingerprint: str, packed: bytes) -> None:
         self.query("INSERT OR IGNORE INTO saved VALUES (?, ?)", fingerprint, packed)

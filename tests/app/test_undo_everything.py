@@ -6,12 +6,14 @@ import random
 import sqlite3
 import subprocess
 import tracemalloc
+from pathlib import Path
 
 import pytest
 from conftest import wait_until
 from folders import state_of
 from scripted import call
 
+from harness import logger
 from harness.files import snapshot
 
 GIT = "git -c user.name=M -c user.email=m@example.org -c gc.auto=0"
@@ -83,6 +85,23 @@ def test_git_commands_are_undone(project, repository, command):
     assert state_of(project.workspace) != repository
     undo(project)
     assert state_of(project.workspace) == repository
+
+
+@pytest.mark.parametrize("command", ["rm -rf .git; git init", "git clean -fdX"])
+def test_a_one_line_run_in_the_sandbox_is_undone(project, repository, monkeypatch, command):
+    step = ("run_shell", {"command": command})
+    project.write("m.py", f"def reply(messages):\n    return 'Ok' if messages[2:] else {step}")
+    (project.root / "harness.yaml").unlink()
+    monkeypatch.chdir(project.workspace)
+
+    def state():
+        found = state_of(project.workspace)
+        return {name: found[name] for name in found if not name.startswith(".agent-harness")}
+
+    ran = project.cli("run", "-p", "Tidy.", "-C", ".", "--model", "scripted/../m.py", "--yes")
+    assert ran.code == 0 and state() != repository, ran.err
+    undo(project)
+    assert state() == repository
 
 
 def test_looking_at_a_repository_is_no_change_to_it(project, repository):
@@ -325,6 +344,22 @@ def test_an_item_that_swaps_folders_and_files_is_applied_whole_and_once(project,
     undo(project)
     ran = project.cli("resume", "--yes")
     assert "not applied again" in ran.err and state_of(project.workspace) == reshaping_batch
+
+
+@pytest.mark.parametrize("event", ["item_started", "item_ended", "file_change", "run_finished"])
+def test_a_full_disk_under_a_batch_is_named(project, reshaping_batch, monkeypatch, event):
+    def write_until_full(file, data):
+        if f'"type": "{event}"'.encode() in data and "." not in Path(file.name).parent.name:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        file.write(data)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(logger, "write_all", write_until_full)
+        ran = project.cli("batch", "task.md", "--yes", "--apply")
+    assert ran.code == 1 and "the disk is full" in ran.err and "Traceback" not in ran.err
+    assert project.cli("resume", "--yes").code == 0 and project.read("workspace/z") == "new\n"
+    undo(project)
+    assert state_of(project.workspace) == reshaping_batch
 
 
 def test_an_item_that_cannot_be_applied_whole_is_not_applied(project, reshaping_batch):

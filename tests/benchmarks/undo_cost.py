@@ -1,6 +1,7 @@
 """What undo's snapshot adds to each command in a large workspace, and how long big edits take."""
 
 import json
+import os
 import statistics
 import tempfile
 from pathlib import Path
@@ -13,7 +14,7 @@ COMMANDS = 11
 IGNORED = [f"*.ext{number}" for number in range(100)]
 
 
-def seconds_of_each(calls: list, files: dict[str, str]) -> list[float]:
+def seconds_of_each(calls: list, files: dict[str, str | bytes]) -> list[float]:
     """Run the calls on a scripted model, and time each from the gate's decision to its result."""
     with tempfile.TemporaryDirectory() as folder:
         project = Path(folder)
@@ -22,7 +23,7 @@ def seconds_of_each(calls: list, files: dict[str, str]) -> list[float]:
         for name, text in files.items():
             file = project / "workspace" / name
             file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(text)
+            file.write_bytes(text if isinstance(text, bytes) else text.encode())
         steps = iter([*calls, "Done."])
         model = harness.scripted_model(lambda messages: next(steps))
         model.config = model.config.model_copy(
@@ -48,6 +49,10 @@ def main() -> None:
         f"A later command, {FILES:,} files": statistics.median(later),
         f"A search of {FILES:,} files": search,
     }
+
+    photos = {f"photos/{n}.jpg": os.urandom(2_000_000) for n in range(100)}
+    move = ("run_shell", {"command": "mv photos album"})
+    [rows["The first command moves 200 MB of photos"]] = seconds_of_each([move], photos)
 
     table = "1,0,0\n0,0,1\n0,1,0\n" * 7_500
     old, new = (
