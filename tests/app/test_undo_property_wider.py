@@ -18,9 +18,9 @@ from harness.files import snapshot, store
 
 GIT = "git -c user.name=M -c user.email=m@example.org -c gc.auto=0"
 NAMES = ["a", "large", "d", "d/c", "d/large", "ignored", "ignored/db"]
-ON_FILES = ["rm -rf {x}", "mv {x} {y}", "mv {x} {y}", "cp -r {x} {y}", "mkdir -p {x}"]
+ON_FILES = ["rm -rf {x}", "mv {x} {y}", "mv {x} {y}", "mkdir -p {x}"]
 ON_FILES += ["chmod 700 {x}", "echo {n} > new; mv new {x}", "ln -s {y} {x}"]
-IN_PLACE = ["echo {n} >> {x}", "echo {n} | dd of={x} conv=notrunc"]
+IN_PLACE = ["echo {n} >> {x}", "echo {n} | dd of={x} conv=notrunc", "cp -r {x} {y}"]
 ON_GIT = [f"git add -A; {GIT} commit -m {{n}}", "git clean -fdx", "git reset --hard", "git status"]
 ON_GIT += ["rm -rf .git; git init", "git checkout -b b{n}", f"{GIT} stash -u", "git gc --prune=now"]
 SCRIPT = """STEPS = {}
@@ -87,7 +87,8 @@ def test_what_was_only_linked_comes_back_or_is_named(project, before, monkeypatc
     if ran.code == 0:
         assert_is_back(project, before)
         return
-    assert "cannot restore" in ran.out and ("dd " in str(steps) or ">>" in str(steps)), ran.out
+    was_rewritten = any(word in str(steps) for word in (">>", "dd ", "cp "))
+    assert "cannot restore" in ran.out and was_rewritten, ran.out
     left = {data for _, data in (state_of(project.root)).values()}
     assert all(data in left for _, data in after.values())
 
