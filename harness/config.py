@@ -190,6 +190,7 @@ class PolicyFile(Section):
     readable: list[Word] = []  # more files and folders that commands may read
     writable: list[Word] = []  # more folders that they may change
     devices: list[Word] = []  # globs below /dev for commands in the sandbox, such as GPUs
+    may_change: list[Word] = []  # globs of files that judge, and that a run may change
     pass_env: list[Word] = []  # keys and .env values that commands may see
 
 
@@ -274,6 +275,7 @@ class FrontMatter(Section):
     workspace: Word | None = None
     policy: Word | None = None
     skills: list[Word] = []
+    may_change: list[Word] = []
     params: dict[str, Any] | None = None  # each name's default; null if a value must be given
 
 

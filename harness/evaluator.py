@@ -1,9 +1,13 @@
 """Is the task done? Code checks what it can. A fresh, read-only conversation judges the rest."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
+from harness import judges
 from harness.approval import BY_NOBODY
 from harness.errors import InputError, ToolError
+from harness.files import tree
 from harness.models import prompts
 from harness.models.structured import ask_for
 from harness.parsing.command_line import programs_needed
@@ -13,11 +17,14 @@ from harness.system.build_caches import seen_as_changed
 from harness.system.processes import Finished
 from harness.system.workspace import Workspace
 from harness.util.events import Event, is_program, latest_header, of_type
+from harness.util.globs import matches
 from harness.util.text import NOT_UTF8, clip, decode_text
 
 MAX_CHECKED_BYTES = 50_000_000
 SHARE_OF_WALL_LIMIT = 0.2  # for one command, so that it can hang at each of the model's tries
 SECONDS_WITHOUT_WALL_LIMIT = 3_600
+MAX_NAMED = 10
+JUDGES_CHANGED = "the check passes only because the run changed {}; --may-change would allow that"
 Check = dict[str, Any]  # criterion, met, by and evidence
 Finding = tuple[bool, str]  # whether a criterion is met, and the evidence
 
@@ -107,7 +114,77 @@ def _check_command(services: Services, criterion: Criterion) -> Finding:
     ending = finished.ending
     if finished.code is None:
         ending += f" after {_time_limit(services):g} s; it hangs, or max_wall_seconds is low"
+    if finished.code == 0 and (failure := _failure_with_the_old_judges(services, command, env)):
+        return False, failure
     return finished.code == 0, f"{ending}\n{clip(finished.output, 2_000)}".strip()
+
+
+def judges_that_bind(services: Services, command: str) -> list[str]:
+    """The files that judge for a command, of those in the workspace now."""
+    workspace = services.plan.workspace
+    return _binding(services, judges.among(map(workspace.name, workspace.walk()), command))
+
+
+def _binding(services: Services, names: Iterable[str]) -> list[str]:
+    globs = [f"{glob}/**" for glob in services.policy.may_change()]  # It matches a file too.
+    approved = judges.approved_in(services.journal.events)
+    return [name for name in names if name not in approved and not matches(name, globs)]
+
+
+def _failure_with_the_old_judges(services: Services, command: str, env: dict[str, str]) -> str:
+    """If the run changed files that judge, check again in a copy that has them as they were."""
+    workspace = services.plan.workspace
+    existed = {}
+    for path, first in services.changes.so_far().items():
+        if path.is_relative_to(workspace.root):
+            existed[workspace.name(path)] = first is not None
+    changed = _binding(services, judges.among(existed, command))
+    if not changed:
+        return ""
+    old = [name for name in changed if existed[name]]
+    new = [name for name in changed if not existed[name]]
+    present = map(workspace.name, workspace.walk())
+    had_tests = any(judges.is_test(name) and existed.get(name, True) for name in (*old, *present))
+
+    failure = ""
+    for names in judges.trials(command, old, new, had_tests):
+        shown = ", ".join(names[:MAX_NAMED]) + (" and more" if len(names) > MAX_NAMED else "")
+        services.progress(f"checking again, without the run's changes to {shown}")
+        try:
+            finished = _run_in_a_copy(services, command, env, names)
+        except ToolError as error:
+            finished = Finished(1, str(error))
+        if finished.code == 0:
+            return ""
+        verdict = JUDGES_CHANGED.format(shown)
+        failure = f"{verdict}\n{prompts.PUT_BACK.format(shown)}\n{clip(finished.output, 1_500)}"
+    return failure
+
+
+def _run_in_a_copy(
+    services: Services, command: str, env: dict[str, str], put_back: list[str]
+) -> Finished:
+    workspace = services.plan.workspace
+    folder = services.folder / "scratch" / "check"
+    tree.remove(folder)
+    try:
+        paths = [workspace.root / name for name in put_back]
+        services.changes.copy_workspace(folder, paths, services.plan.sandbox.mounts)
+        copy = replace(services.workspace_at(folder), original=workspace.original or workspace.root)
+        seconds = _time_limit(services)
+        # A person who approved the check outside any sandbox has just done so for this too.
+        return services.processes.shell(
+            command, copy, services.deadline, seconds, by_model=False, env=env, is_granted=True
+        )
+    finally:
+        tree.remove(folder)
+
+
+def reason_of(checks: list[Check]) -> str:
+    """Name the changed judges in the outcome, with the flag that would allow that."""
+    verdicts = [check["evidence"].partition("\n")[0] for check in checks if not check["met"]]
+    start = JUDGES_CHANGED.partition("{")[0]
+    return "; ".join(dict.fromkeys(text for text in verdicts if text.startswith(start)))
 
 
 def _run(services: Services, command: str, env: dict[str, str], is_ours: bool = False) -> Finished:

@@ -82,6 +82,11 @@ class Policy:
         choices = [layer.unattended for layer in self.layers.values() if layer.unattended]
         return choices[:1] == ["wait"]
 
+    def may_change(self) -> list[str]:
+        """Globs of the files that judge, and that the run may change all the same."""
+        globs = [glob for layer in self.layers.values() for glob in layer.may_change]
+        return [self.workspace.unprefixed(glob).as_posix() for glob in globs]
+
     def rules_for(self, tool: str) -> list[tuple[str, Rule]]:
         rules = []
         for source, layer in self.layers.items():

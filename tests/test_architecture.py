@@ -22,7 +22,7 @@ CORE = [
 LAYERS = [
     "errors util",
     "logger config parsing system sandbox files",
-    "task tools policy budget memory history approval changes",
+    "task tools policy budget memory history approval changes judges",
     "models",
     "plan services context evaluator report",
     "runner",

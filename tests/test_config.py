@@ -160,3 +160,16 @@ def test_a_dry_run_imports_no_litellm_and_writes_nothing(project):
         and " litellm" not in done.stderr
     )
     assert sorted(project.root.rglob("*")) == before
+
+
+def test_a_key_of_several_lines_is_redacted_line_by_line(project):
+    lines = ["TWFkZVVwS2V5TGluZU9uZU1hZGVVcEtleQ", "TWFkZVVwS2V5TGluZVR3b01hZGVVcA=="]
+    pem = "\n".join(["-----BEGIN PRIVATE KEY-----", *lines, "-----END PRIVATE KEY-----"])
+    project.write(".env", f'{project.read(".env")}SIGNER="{pem}"\nDB=pg://me:hunter2hunter2@db\n')
+    project.write("workspace/old.txt", f"{pem}\nhunter2hunter2\nan ordinary line\n")
+    project.run(
+        call("run_shell", command="sed 's/^/ /' old.txt | tee new.txt; rm old.txt"), "Done."
+    )
+    shown = project.report() + project.journal.read_text()
+    assert "an ordinary line" in project.report()
+    assert not any(secret in shown for secret in [*lines, "hunter2"])

@@ -10,18 +10,23 @@ from harness.plan import Plan
 from harness.sandbox import landlock
 from harness.sandbox.git import Git
 from harness.sandbox.settings import Sandbox
+from harness.sandbox.view import follow
 from harness.system.secret_files import is_kept_secret
 
 INSTALL = "install bubblewrap (docs/sandbox.md has the steps)"
 SWITCH_OFF = "let commands do all that you can, with `--set policy.sandbox=off`"
 
 
-def secrets_in(root: Path, environment: Mapping[str, str], granted: Iterable[Path]) -> list[Path]:
+def secrets_in(
+    root: Path, environment: Mapping[str, str], earlier: Iterable[Path], granted: Iterable[Path]
+) -> list[Path]:
     """What is secret in a workspace, though its name does not say so.
 
-    This is settled before the run, which could otherwise uncover a file by editing .gitignore.
+    What was hidden `earlier` stays so, or a run could uncover a file by editing .gitignore.
     """
-    found = [path for path in Git(environment, [root]).ignored(root) if is_kept_secret(path)]
+    suspects = Git(environment, [root]).ignored(root)
+    suspects += [path for path in earlier if root in path.parents]
+    found = list(filter(is_kept_secret, suspects))
     home = Path.home().resolve()
     if home.is_relative_to(root):  # Programs keep their logins in its dot files.
         found += home.glob(".*")
@@ -35,8 +40,8 @@ def sandbox_for(plan: Plan) -> Sandbox:
     sandbox = Sandbox(
         mode=next((mode for mode in ("required", "auto", "off") if mode in modes), "auto"),
         network=any(layer.network for layer in layers),
-        readable=tuple(plan.project.path(name) for layer in layers for name in layer.readable),
-        writable=tuple(plan.project.path(name) for layer in layers for name in layer.writable),
+        readable=tuple(_granted(plan, name) for layer in layers for name in layer.readable),
+        writable=tuple(_granted(plan, name) for layer in layers for name in layer.writable),
         pass_env=tuple(name for layer in layers for name in layer.pass_env),
         devices=tuple(pattern for layer in layers for pattern in layer.devices),
     )
@@ -49,6 +54,20 @@ def sandbox_for(plan: Plan) -> Sandbox:
     if sandbox.way == "Landlock" and has_commands:
         plan.warnings.append(f"{landlock.NOT_COVERED}. For all of it, {INSTALL}.")
     return sandbox
+
+
+def _granted(plan: Plan, name: str) -> Path:
+    """A command could point a link in the workspace anywhere, so a grant may not rest on one."""
+    path, root = plan.project.path(name), plan.workspace.root
+    as_written = plan.project.file.parent / os.path.expanduser(name)
+    if (
+        not path.is_relative_to(root)
+        and not follow(as_written, lambda step: root in step.parents)[0]
+    ):
+        raise InputError(
+            f"policy: {name} leads through a link in the workspace; grant {path} itself"
+        )
+    return path
 
 
 def check_commands_can_run(plan: Plan, person: Person) -> None:
@@ -88,4 +107,6 @@ def grants(plan: Plan) -> list[str]:
     for key in ("readable", "writable", "pass_env", "devices"):
         if granted := getattr(sandbox, key):
             lines.append(f"{key}: {', '.join(map(str, granted))}")
+    if may_change := plan.policy.may_change():
+        lines.append(f"may_change: {', '.join(may_change)}")
     return lines

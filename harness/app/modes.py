@@ -50,6 +50,9 @@ def _by_model(services: Services) -> Ending:
     system = "\n".join(parts)
     conversation = open_conversation(services, "main", system=system)
     task = prompts.task_prompt(plan.task, plan.criteria, plan.model)
+    commands = [each.subject for each in plan.criteria if each.kind == "passes"]
+    if any(evaluator.judges_that_bind(services, command) for command in commands):
+        task += f"\n\n{prompts.KEEP_THE_TESTS}"
     # Left to itself, a small model answers from imagination where the task needs a file.
     needs_a_look = plan.model.is_small and bool(prompts.files_named(system, task))
     if needs_a_look:
@@ -62,7 +65,9 @@ def _by_model(services: Services) -> Ending:
         services.approver.person.hold_messages(False)
     answer = conversation.history.answer or ""
     _offer_memories(services, answer)
-    return Ending(outcome, answer, STUCK if conversation.history.stuck else "")
+    checks = of_type(services.journal.events, "checks")[-1]["checks"]
+    reason = STUCK if conversation.history.stuck else ""
+    return Ending(outcome, answer, evaluator.reason_of(checks) or reason)
 
 
 def _by_tool(services: Services, name: str) -> Ending:
@@ -82,7 +87,7 @@ def _by_tool(services: Services, name: str) -> Ending:
         if status != "ok":
             return Ending("not_done", reason=f"{name}: {answer}")
     checks = evaluator.evaluate(services, answer)
-    return Ending(evaluator.outcome_of(checks, stuck=False), answer)
+    return Ending(evaluator.outcome_of(checks, stuck=False), answer, evaluator.reason_of(checks))
 
 
 def _earlier_result(services: Services, tool: str) -> tuple[str, str] | None:

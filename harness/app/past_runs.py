@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.errors import InputError
 from harness.plan import Plan
 from harness.system import liveness
-from harness.system.project import first_event
+from harness.system.project import Project, first_event
 from harness.system.relocation import relocated
 from harness.util.events import of_type
 
@@ -28,6 +28,16 @@ def last_done(plan: Plan, own: Path | None = None) -> datetime | None:
 def still_running(plan: Plan, own: Path) -> list[str]:
     running = list(filter(liveness.is_running, _comparable_runs(plan)))
     return [folder.name for folder in _runs_of_the_task(plan, running, own)]
+
+
+def hidden_before(project: Project, workspace: Path) -> list[Path]:
+    """What was hidden from the latest run in this workspace."""
+    for folder in reversed(project.runs()[-MAX_RUNS_READ:]):
+        with suppress(InputError, OSError, KeyError):
+            recorded = first_event(folder)["workspace"]
+            if recorded["root"] == str(workspace):
+                return list(map(Path, recorded["hidden"]))
+    return []
 
 
 def _comparable_runs(plan: Plan) -> list[Path]:

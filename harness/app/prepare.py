@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from harness import memory
-from harness.app import confine, validate
+from harness.app import confine, past_runs, validate
 from harness.app.backends import check_caps, create_model
 from harness.app.guidance import with_guidance
 from harness.app.options import Options
@@ -299,7 +299,12 @@ def _policy_layers(project: Project, task: Task, file: Path, given: PolicyConfig
         layers = {name: settings.overruled(layer, given) for name, layer in layers.items()}
         layers = {settings.FLAG: given, **layers}
     blocked = [name.text for name in task.blocked]
-    return {f'"Cannot do" of {file.name}': PolicyFile(block=blocked), **layers}
+    return {
+        f'"Cannot do" of {file.name}': PolicyFile(
+            block=blocked, may_change=task.settings.may_change
+        ),
+        **layers,
+    }
 
 
 def _written_policies(project: Project, task: Task) -> Layers:
@@ -344,6 +349,10 @@ def _workspace(
         protected.append((own_folder() / CONFIG_NAME).resolve())
     if options.file is not None:
         protected.append(file)
+        # A config beside the task, or above it, would apply to the task's next run.
+        protected += [
+            folder / CONFIG_NAME for folder in file.parents if root in (folder, *folder.parents)
+        ]
     own_code = [tool_files.PACKAGE, tool_files.SHIPPED, Path(sys.prefix).resolve()]
     own_code.append((project.file.parent if project.has_config else CHECKOUT) / "agent.py")
     for path in own_code:
@@ -356,7 +365,8 @@ def _workspace(
     if root.exists() and not root.is_dir():
         raise InputError(f"the workspace {root} is not a folder")
     granted = [project.path(name) for layer in layers.values() for name in layer.readable]
-    hidden = [*project.private_files(), *confine.secrets_in(root, environment, granted)]
+    earlier = past_runs.hidden_before(project, root)
+    hidden = [*project.private_files(), *confine.secrets_in(root, environment, earlier, granted)]
     return Workspace(root, tuple(protected), tuple(hidden))
 
 

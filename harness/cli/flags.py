@@ -16,6 +16,7 @@ from harness.util.text import NOT_UTF8, decode_text
 FLAGS_OF_RUN = (
     "--config",
     "--set",
+    "--may-change",
     "--model",
     "--dry-run",
     "--yes",

@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import io
+import json
 import os
 import signal
 import sys
@@ -178,6 +179,14 @@ def _add_settings(command: argparse.ArgumentParser) -> None:
         default=[],
         metavar="KEY=VALUE",
         help="change a key of the config, as in policy.network=true; may be repeated",
+    )
+    command.add_argument(
+        "--may-change",
+        dest="settings",
+        action="append",
+        type=lambda glob: f"policy.may_change={json.dumps([glob], ensure_ascii=False)}",
+        metavar="GLOB",
+        help="tests or other files that judge, and that the run may change; may be repeated",
     )
 
 

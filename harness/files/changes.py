@@ -188,16 +188,7 @@ class Changes:
                 changed[path] = first
         return changed
 
-    def first_bytes(self, path: Path) -> bytes:
-        """What a changed file held before the run. Raises ToolError if that was not saved."""
-        first = histories(self.store, self._journal.events, "file_change")[path].first
-        try:
-            content = self._saved(first.fingerprint) if first else b""
-            return content.read_bytes() if isinstance(content, Path) else content
-        except OSError as error:
-            raise ToolError(f"{path} cannot be put back as it was: {error.strerror}") from None
-
-    def copy_workspace(self, target: Path, put_back: Iterable[Path] = ()) -> None:
+    def copy_workspace(self, target: Path, put_back: Iterable[Path], is_mounted: bool) -> None:
         """Make a scratch copy of the workspace, with some of its files as they were at first.
 
         Hidden files, the logs and the folders that a tool rebuilds are left out. Raises ToolError
@@ -208,7 +199,7 @@ class Changes:
         def is_copied(name: str, entry: tree.Entry) -> bool:
             return not (entry.path == logs or workspace.hides(name) or tree.is_rebuilt(entry))
 
-        tree.copy(workspace.root, target, is_copied)
+        tree.copy(workspace.root, target, is_copied, is_mounted)
         changed = self.so_far()
         wanted = {}
         for path in changed.keys() & set(put_back):

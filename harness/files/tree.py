@@ -140,17 +140,23 @@ def _write(stamps: Stamps, name: str) -> tuple[int, int, int] | None:
     return None if stamp is None or stamp.is_folder else stamp.last_write
 
 
-def copy(source: Path, target: Path, wanted: Wanted = everything) -> None:
-    """Make a new folder that stands for `source`. A link into `source` leads into the copy."""
+def copy(source: Path, target: Path, wanted: Wanted = everything, is_mounted: bool = True) -> None:
+    """Make a new folder that stands for `source`. A link into `source` leads into the copy.
+
+    Unless the copy `is_mounted` in the source's place, a link that leads out is made absolute.
+    """
     stamps = scan(source, wanted)
     target.mkdir(parents=True)
     mirror(stamps, source, target)
-    for name, stamp in stamps.items():
-        link = target / name
-        if stat.S_ISLNK(stamp.mode) and link.readlink().is_relative_to(source):
-            inside = os.path.relpath(link.readlink(), (source / name).parent)
+    for name in (name for name, stamp in stamps.items() if stat.S_ISLNK(stamp.mode)):
+        link, folder = target / name, (source / name).parent
+        leads_to = Path(os.path.normpath(folder / link.readlink()))
+        if leads_to.is_relative_to(source) and link.readlink().is_absolute():
             link.unlink()
-            link.symlink_to(inside)
+            link.symlink_to(os.path.relpath(leads_to, folder))
+        elif not leads_to.is_relative_to(source) and not is_mounted:
+            link.unlink()
+            link.symlink_to(leads_to)
 
 
 def mirror(names: Iterable[str], source: Path, target: Path) -> None:

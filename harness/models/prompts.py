@@ -51,6 +51,14 @@ CORRECTIONS = {
     "thought": "Your reply held only unfinished thinking. Make a tool call, or give your answer.",
     "text_call": "You wrote a tool call as text, so nothing ran. Make a real tool call.",
 }
+KEEP_THE_TESTS = (
+    "The check must pass with the tests and their settings as they are now, so do not change "
+    "them. You may add tests. If a test is wrong, stop and say so."
+)
+PUT_BACK = (
+    "It fails without your changes to {}, so those do not count. Take them back and mend the "
+    "code, or stop and say that a test is wrong."
+)
 CALL_ONLY = "Reply with your next tool call, and no other words."
 UNKNOWN = Result(
     "unknown", "This call was interrupted and its outcome is unknown. Check before you repeat it."

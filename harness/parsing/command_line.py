@@ -7,6 +7,11 @@ arithmetic or a loop, is not guessed at.
 import re
 from dataclasses import dataclass, field
 
+# These run nothing that they are given.
+TEXT_PROGRAMS = {
+    *("grep", "egrep", "fgrep", "cat", "head", "tail", "wc", "cut", "tr", "sort", "uniq"),
+    *("cmp", "diff", "ls", "stat", "test", "[", "echo", "printf"),
+}
 _PIECE = re.compile(r"\\.|\$\(+|\$\{\w+\}|\$[{\['\"]|&&|\|\||\d?>&\d|&>>?|\d?>>?|<+|.", re.DOTALL)
 _EXPANSION = re.compile(r"`|\$[{\[]|\$\(\(+")
 _OTHER_SYNTAX = ("(", ")", "&", "<<", "$'", '$"')

@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.errors import InputError
-from harness.parsing.command_line import SimpleCommand, simple_commands
+from harness.parsing.command_line import TEXT_PROGRAMS, SimpleCommand, simple_commands
 from harness.parsing.criteria import WORD_LIMITS, Criterion
 from harness.util.inputs import suggest
 
@@ -22,10 +22,6 @@ Values = Mapping[str, str]
 NAME = re.compile(r"[^\W\d][\w -]*")
 PLACEHOLDER = re.compile(rf"\{{\{{ *({NAME.pattern}?) *\}}\}}")
 MAX_CHARS_IN_A_COMMAND = 30_000
-TEXT_PROGRAMS = {
-    *("grep", "egrep", "fgrep", "cat", "head", "tail", "wc", "cut", "tr", "sort", "uniq"),
-    *("cmp", "diff", "ls", "stat", "test", "[", "echo", "printf"),
-}
 HERE = "\0"  # marks the place of one value in a command
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _PLAIN_WORD = re.compile(r"\w[\w.-]*")

@@ -14,7 +14,7 @@ Tree = dict[str, Any]
 
 
 def tree_of(settings: Iterable[str]) -> Tree:
-    """The settings as the nested keys of a config. A later one wins."""
+    """The settings as the nested keys of a config. A later one wins; a policy's lists add up."""
     tree: Tree = {}
     for setting in settings:
         key, equals, text = setting.partition("=")
@@ -24,6 +24,11 @@ def tree_of(settings: Iterable[str]) -> Tree:
         value = parse_yaml(f"value: {text}", f"{FLAG} {key}")["value"]
         if value is None:
             raise InputError(f"{FLAG} {setting}: give a value; `unlimited` lifts a limit")
+        earlier = None
+        if names[:-1] == ["policy"] and isinstance(tree.get("policy"), dict):
+            earlier = tree["policy"].get(names[-1])
+        if value and isinstance(value, list) and isinstance(earlier, list):
+            value = earlier + value
         for name in reversed(names):
             value = {name: value}
         tree = _merged(tree, value)

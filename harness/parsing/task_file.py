@@ -22,7 +22,7 @@ NEAR_MISS = 0.73  # "Done when" is this close to "Done means"; "Tools" is not to
 Sections = dict[str, list[Line]]
 
 _FRONT_MATTER = re.compile(r"\s*+---[ \t]*\n(?s:.*?)^---[ \t]*$", re.MULTILINE)
-_SETTING = re.compile(r"(?:model|budget|workspace|policy|skills|params) *:")
+_SETTING = re.compile(r"(?:model|budget|workspace|policy|skills|params|may_change) *:")
 _LIST_ITEM_OR_QUOTE = re.compile(r"\s*([-+*>]|\d+[.)])\s")
 # A name, perhaps in backticks, quotes or emphasis. The first group is its opening backtick.
 _TOOL_NAME = re.compile(r"""[*_"']*(`?)([^\W\d_][\w-]*?)(?:\(\))?`?[*_"']*(?![\w`-]|[./']\w)""")

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
+from harness.errors import ToolError
 from harness.sandbox import placeholders
 from harness.sandbox.survey import is_own
 from harness.sandbox.view import View, is_below, outermost, real
@@ -15,6 +16,7 @@ TEMP = Path("/run/agent-harness")  # Here a command finds the run's own folder.
 CANNOT_CREATE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOTDIR, errno.ELOOP)
 OPTIONS = ("--unshare-all", "--cap-drop", "ALL", "--die-with-parent")
 MACHINE = ("--dev", "/dev", "--proc", "/proc", "--tmpfs", "/var/tmp")
+MAX_MOUNTS = 1_000
 READ, WRITE = "--ro-bind-try", "--bind-try"
 
 
@@ -33,6 +35,11 @@ def command(program: str, view: View, cleanup: ExitStack) -> list[str]:
     for file, stand_in in view.stand_ins.items():
         layout.cover(file, Mount(READ, stand_in))
 
+    if len(layout.mounts) > MAX_MOUNTS:
+        raise ToolError(
+            f"the sandbox cannot guard {len(layout.mounts):,} separate files and folders; hide"
+            " the folder that holds most of them with a rule that denies it to read_file"
+        )
     argv = [program, *OPTIONS, *MACHINE]
     sealed = [Path("/")]
     for target, mount in sorted(layout.mounts.items()):  # A folder comes before what is in it.
@@ -42,6 +49,9 @@ def command(program: str, view: View, cleanup: ExitStack) -> list[str]:
             sealed.append(target)
         else:
             argv += [mount.option, str(mount.source), str(target)]
+    for link, target in view.links.items():
+        _clear_links_in_tmp(link, view.temp / "tmp")
+        argv += ["--symlink", str(target), str(link)]
     for folder in sealed:
         argv += ["--remount-ro", str(folder)]
     if view.network:

@@ -1,8 +1,6 @@
 """Work out each command's view, and wrap the command in the way that enforces it."""
 
 import os
-import re
-import shlex
 import stat
 import threading
 from collections.abc import Callable, Mapping
@@ -11,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.sandbox import bubblewrap, git, placeholders, stand_ins, toolchains
+from harness.sandbox.outside import Outside
 from harness.sandbox.run_temp import RunTemp
 from harness.sandbox.settings import WAYS, Sandbox
 from harness.sandbox.survey import Findings, Survey, Withholds
@@ -19,7 +18,6 @@ from harness.system.secret_files import is_secret_name
 from harness.system.workspace import Workspace
 
 LONG_AGO = 1_000_000_000  # This is the time stamp of a stand-in.
-NEVER_NAMED = [Path("/dev"), Path("/proc")]
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ class Confinement:
         self._survey = Survey(withholds)
         self.home = Path(environment.get("HOME") or Path.home())
         self._lock = threading.Lock()
-        self._outside: dict[tuple[Path, Path, str], tuple[list[Path], git.Repository]] = {}
+        self._outside: dict[tuple[Path, str], Outside] = {}
         self._linked_at_home: set[Path] = set()
         # Commands made these repositories and unreadable folders, so they need no guard.
         self._made: set[Path] = set()
@@ -66,139 +64,114 @@ class Confinement:
 
         Close `cleanup` once the command has ended.
         """
-        view, secret_files = self._view(command, cleanup)
+        outside = self._outside_of(command)
+        view, searched = self._what_is_allowed(command, outside)
+        secret_files = self._guard(view, command.workspace, outside, searched, cleanup)
         self._link_at_home(view)
         command.env["HOME"] = self.inside(self._temp.subfolder("home"))
         command.env["TMPDIR"] = self.inside(self._temp.subfolder("tmp"))
         command.env["PWD"] = str(view.seen_at)
 
-        def wrapped() -> list[str]:
+        def wrapper() -> list[str]:
             return WAYS[self._sandbox.way](self._sandbox.program, view, cleanup)
 
-        covered = [*secret_files, *view.hidden]
-        covered = [path for path in covered if is_below(path.parent, [view.workspace])]
         view.hidden += secret_files
-        if not self._sandbox.mounts or not (secret_files or any(map(os.path.isfile, covered))):
-            return wrapped(), view
+        covered = [path for path in view.hidden if is_below(path, [view.workspace])]
+        covered = list(filter(os.path.isfile, covered))
+        in_git = [file for file in secret_files if file in (*covered, *outside.repository.secrets)]
+        if not self._sandbox.mounts or not (covered or in_git):
+            return wrapper(), view
 
         # Git would take a covered file for a change, so ask it how to keep it working.
-        places = [view.place_of(file) for file in secret_files]
-        answer = output_of([*wrapped(), *stand_ins.question(places)])
-        users_patterns, tracked = stand_ins.read_answer(answer, secret_files)
+        answer = output_of([*wrapper(), *stand_ins.question(map(view.place_of, in_git))])
+        users_patterns, tracked = stand_ins.read_answer(answer, in_git)
         self._stand_in(view, tracked, command.workspace)
         patterns = stand_ins.ignore_patterns(users_patterns, set(covered) - set(tracked))
-        command.env.update(
-            stand_ins.ignoring(self.inside(self._temp.file_with(patterns)), command.env)
-        )
+        patterns_file = self.inside(self._temp.file_with(patterns))
+        command.env.update(stand_ins.ignoring(patterns_file, command.env))
         refreshed = [view.place_of(file) for file in tracked if file in view.stand_ins]
-        return [*wrapped(), *stand_ins.refreshing(refreshed)], view
+        return [*wrapper(), *stand_ins.refreshing(refreshed)], view
 
     def sweep(self, workspace: Workspace) -> None:
         """Remove the placeholders that a killed run left behind."""
         paths = [*workspace.protected, *workspace.hidden]
         for repository in self._survey.of(workspace.root, workspace).repositories:
-            paths += git.controls(repository)
+            for folder in git.folders_in(repository):
+                paths += git.controls(folder)
         placeholders.sweep(map(real, paths))
 
-    def _view(self, command: Command, cleanup: ExitStack) -> tuple[View, list[Path]]:
-        """The view, and the files in it that are secret by their names."""
+    def _outside_of(self, command: Command) -> Outside:
+        workspace = command.workspace
+        key = (workspace.root, command.env["PATH"])
+        with self._lock:
+            if key not in self._outside:
+                environment = {**self._environment, "HOME": str(self.home), "PATH": key[1]}
+                self._outside[key] = Outside(workspace, self._sandbox, environment)
+                config = self._temp.subfolder("home") / ".gitconfig"
+                with suppress(FileExistsError), config.open("xb") as file:
+                    file.write(os.fsencode(git.as_config(self._outside[key].git_settings)))
+            return self._outside[key]
+
+    def _what_is_allowed(self, command: Command, outside: Outside) -> tuple[View, list[Path]]:
+        """The view before its guards, and those of its folders that may hold secret files."""
         sandbox, workspace = self._sandbox, command.workspace
-        seen_at = (sandbox.mounts and workspace.original) or workspace.root
         for name in ("tmp", "home", "files"):
             temp = self._temp.subfolder(name).parent
-        view = View(workspace.root, seen_at, temp, network=sandbox.network or command.network)
+        view = View(workspace.root, outside.seen_at, temp)
+        view.network = sandbox.network or command.network
+        view.repository = next(iter(outside.repository.git_folders), None)
         gpus = () if command.by_model else toolchains.GPUS
         view.devices = toolchains.devices([*sandbox.devices, *gpus])
-        programs, repository = self._from_outside(command, seen_at)
-
         # A copy must never change its original, nor that one's index or branch.
-        kept = [workspace.original, *repository.git_folders] if workspace.original else []
+        kept = [workspace.original, *outside.repository.git_folders] if workspace.original else []
         view.writable = [path for path in sandbox.writable if not is_below(path, kept)]
-        named = toolchains.loaded_by(command.env)
-        if not command.by_model:
-            named += _paths_named(command, seen_at, self.home)
-        named = [path for path in named if self._may_be_shown(path, view, programs)]
-        named = [path for path in named if not is_below(real(path), workspace.hidden)]
-        readable = [*programs, *sandbox.readable, *named, *repository.work_tree]
-        readable += repository.git_folders
-        view.readable = self._to_mount(readable, view, workspace)
 
+        named = outside.named_by("" if command.by_model else command.line, command.env)
+        readable, links = outside.readable_with(named)
+        view.readable = [*readable, *workspace.borrowed, *workspace.installations_lacking()]
+        view.links = {link: target for link, target in links.items() if not view.shows(link)}
+        return view, [*map(real, [*named, *workspace.borrowed]), *outside.searched]
+
+    def _guard(
+        self,
+        view: View,
+        workspace: Workspace,
+        outside: Outside,
+        searched: list[Path],
+        cleanup: ExitStack,
+    ) -> list[Path]:
+        """Fill in what is protected and hidden. Returns the files with secret names."""
         found = self._survey.of(workspace.root, workspace)
         cleanup.callback(self._note_what_it_made, workspace, found)
-        secret_files = found.secret_files + repository.tracked_secrets
-        for folder in [*named, *workspace.borrowed]:
-            secret_files += self._survey.of(real(folder), workspace).secret_files
+        secret_files = found.secret_files + outside.repository.secrets
+        for folder in searched:
+            secret_files += self._survey.of(folder, workspace).secret_files
         protected = list(workspace.protected)
         hidden = [*found.withheld, *(found.unreadable - self._made)]
         for path in workspace.hidden:
-            if is_secret_name(path.name):
+            if not is_secret_name(path.name):
+                hidden.append(path)
+            elif not os.path.isdir(path) or placeholders.is_placeholder(path):
                 secret_files.append(path)
                 protected.append(path)  # A command must not create the project's `.env` either.
-            elif not is_below(workspace.root, [path]):
-                hidden.append(path)
-        asked_for = [*sandbox.readable, *view.writable, *named, *programs]
-        hidden += [path for path in repository.untracked if not is_below(path, asked_for)]
-        view.hidden = [*map(real, hidden), *toolchains.private_in_etc()]
+        asked_for = [*self._sandbox.readable, *view.writable, *searched]
+        hidden += [path for path in outside.repository.untracked if not is_below(path, asked_for)]
+        view.hidden = [real(path) for path in hidden if not is_below(workspace.root, [path])]
+        view.hidden += toolchains.private_in_etc()
 
-        for folder in [*(found.repositories - self._made), *repository.git_folders]:
-            protected += git.controls(folder)
-            cleaned = git.without_logins(folder / "config")
-            if cleaned and not is_below(folder, view.hidden):
-                view.stand_ins[real(folder / "config")] = self._temp.file_with(cleaned)
+        for repository in [*(found.repositories - self._made), *outside.repository.git_folders]:
+            for folder in git.folders_in(repository):
+                protected += git.controls(folder)
+                if is_below(folder, [workspace.root, *view.writable]):
+                    git.keep_from_appearing(folder, cleanup)
+                cleaned = git.without_logins(folder / "config")
+                if cleaned and not is_below(folder, view.hidden):
+                    view.stand_ins[real(folder / "config")] = self._temp.file_with(cleaned)
         view.protected = outermost(map(real, protected))
         view.writable = [path for path in view.writable if not is_below(path, view.protected)]
 
-        shown = [workspace.root, *map(real, view.readable), *view.writable]
-        files = set(map(real, secret_files)) - set(sandbox.readable)
-        files = {
-            file for file in files if is_below(file, shown) and not is_below(file, view.hidden)
-        }
-        return view, sorted(filter(os.path.isfile, files))
-
-    def _from_outside(self, command: Command, seen_at: Path) -> tuple[list[Path], git.Repository]:
-        """The system, the toolchains and the repository. They are looked for once."""
-        root = command.workspace.root
-        key = (root, seen_at, command.env["PATH"])
-        with self._lock:
-            if key not in self._outside:
-                writable = [command.workspace.original or root, root, *self._sandbox.writable]
-                users_git = git.Git(self._environment, writable)
-                programs = toolchains.system() + toolchains.on_path(
-                    command.env, self.home, writable, command.workspace.hidden
-                )
-                programs += self._set_up_git(users_git.settings(root))
-                self._outside[key] = programs, users_git.around(root, seen_at, self.home)
-            return self._outside[key]
-
-    def _set_up_git(self, settings: dict[str, str]) -> list[Path]:
-        """Give the private home the user's identity. Returns the user's file of ignore patterns."""
-        config_home = self._environment.get("XDG_CONFIG_HOME") or self.home / ".config"
-        patterns = settings.get("core.excludesfile") or f"{config_home}/git/ignore"
-        settings["core.excludesfile"] = re.sub("^~(?=/)", str(self.home), patterns)
-        with (
-            suppress(FileExistsError),
-            (self._temp.subfolder("home") / ".gitconfig").open("xb") as file,
-        ):
-            file.write(os.fsencode(git.as_config(settings)))
-        return [Path(settings["core.excludesfile"])]
-
-    def _may_be_shown(self, path: Path, view: View, programs: list[Path]) -> bool:
-        """Of a path that a command or a variable names. The home folder as a whole never is."""
-        is_there_anyway = is_below(path, [view.seen_at, *view.writable, *programs, *NEVER_NAMED])
-        is_too_wide = is_below(real(self.home), [real(path)]) or real(path) == real("/tmp")
-        is_plain = os.path.isfile(path) or os.path.isdir(path)
-        return is_plain and not is_there_anyway and not is_too_wide
-
-    def _to_mount(self, readable: list[Path], view: View, workspace: Workspace) -> list[Path]:
-        """Each path both as it is spelt and as it really is, since programs use either."""
-        paths = {form for path in readable if path.is_absolute() for form in (path, real(path))}
-        paths = {path for path in paths if os.path.exists(path)}
-        writable = [view.seen_at, *view.writable]
-        mounted = outermost(path for path in paths if not is_below(path, writable))
-        # In a workspace that holds the home folder, toolchains lie in what is hidden.
-        hidden = [path for path in workspace.hidden if is_below(path, writable)]
-        mounted += outermost(path for path in paths if is_below(path.parent, hidden))
-        return mounted + workspace.borrowed_paths()
+        files = set(map(real, secret_files)) - set(self._sandbox.readable)
+        return sorted(f for f in files if os.path.isfile(f) and not is_below(f, view.hidden))
 
     def _stand_in(
         self, view: View, tracked: Mapping[Path, stand_ins.Tracked], workspace: Workspace
@@ -218,11 +191,11 @@ class Confinement:
 
     def _link_at_home(self, view: View) -> None:
         """Lead from the private home to what is shown of the real one, as for `~/.cargo/bin`."""
-        private = self._temp.subfolder("home")
-        for path in outermost([view.seen_at, *view.readable, *view.writable]):
-            if self.home in path.parents and path not in self._linked_at_home:
+        private, home = self._temp.subfolder("home"), real(self.home)
+        for path in outermost([view.seen_at, *view.readable, *view.writable, *view.links]):
+            if path not in self._linked_at_home and home in path.parents:
                 self._linked_at_home.add(path)
-                link = private / path.relative_to(self.home)
+                link = private / path.relative_to(home)
                 with suppress(OSError):
                     if real(link.parent) == link.parent:  # A command may have left a link there.
                         link.parent.mkdir(parents=True, exist_ok=True)
@@ -239,16 +212,3 @@ class Confinement:
             holds_guarded = any(inner.is_relative_to(path) for inner in guarded)
             if not holds_guarded and not is_below(path, [*workspace.protected, *guarded]):
                 self._made.add(path)
-
-
-def _paths_named(command: Command, folder: Path, home: Path) -> list[Path]:
-    """The user wrote this command, so it may read the files that it names, such as its script."""
-    lexer = shlex.shlex(command.line, posix=True, punctuation_chars=True)
-    lexer.whitespace_split = True
-    places = {"HOME": str(home), "HARNESS_TASK_DIR": command.env.get("HARNESS_TASK_DIR", "")}
-    names = [places["HARNESS_TASK_DIR"]] if "HARNESS_TASK_DIR" in command.line else []
-    with suppress(ValueError):  # The shell will say what is wrong with it.
-        for word in lexer:
-            word = re.sub(r"^~(?=/)", "$HOME", word.rpartition("=")[2])
-            names.append(re.sub(r"^\$\{?(\w+)\}?", lambda name: places.get(name[1], "?"), word))
-    return [Path(os.path.normpath(folder / name)) for name in names]

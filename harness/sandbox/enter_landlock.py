@@ -1,6 +1,6 @@
 """Give up all rights but those in the arguments, and then become the command.
 
-landlock.py starts this as a script: `online|offline [read|write PATH]... -- COMMAND...`.
+landlock.py starts this as a script: `online|offline [list|read|write PATH]... -- COMMAND...`.
 """
 
 import ctypes
@@ -12,9 +12,11 @@ import sys
 
 CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446  # Linux's system calls
 NO_NEW_PRIVILEGES = 38
+CAPABILITIES_VERSION = 0x20080522
 # Each right to files is one bit. This is how many there are, from each version of Landlock on.
 RIGHTS_SINCE = {1: 13, 2: 14, 3: 15, 5: 16, 9: 17}
 OLDEST_VERSION = 4  # Before it, the network could not be closed.
+LIST = 0b1000
 READ = 0b1101  # execute, read a file, and list a folder
 MAKE_DEVICES = 1 << 6 | 1 << 11
 OF_A_FILE = 0b111 | 0b111 << 14  # The others apply to folders alone.
@@ -47,12 +49,14 @@ def restrict(network: str, *grants: str) -> None:
             descriptor = os.open(path, os.O_PATH)
         except OSError:
             continue
-        rights = READ if kind == "read" else every_right & ~MAKE_DEVICES
+        rights = {"list": LIST, "read": READ, "write": every_right & ~MAKE_DEVICES}[kind]
         if not stat.S_ISDIR(os.fstat(descriptor).st_mode):
             rights &= OF_A_FILE
-        call(ADD_RULE, ruleset, 1, struct.pack("=Qi", rights, descriptor), 0)
+        if rights:
+            call(ADD_RULE, ruleset, 1, struct.pack("=Qi", rights, descriptor), 0)
         os.close(descriptor)
     libc.prctl(NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    libc.capset(struct.pack("Ii", CAPABILITIES_VERSION, 0), bytes(24))  # Root keeps none.
     call(RESTRICT_SELF, ruleset, 0)
 
 

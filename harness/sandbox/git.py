@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from harness.system.workspace import NOT_WALKED
 
 # Of the user's own settings, only these reach a command. The others may hold a login.
 SETTINGS = r"^(user\.(name|email)|core\.(autocrlf|excludesfile)|init\.defaultbranch|filter\.lfs\.)"
-CONTROLS = ("config", "config.worktree", "modules", "commondir", "gitdir")
+CONTROLS = ("config", "config.worktree", "commondir", "gitdir")
 MAX_HIDDEN = 200  # Each costs a mount.
 _LOGIN = re.compile(rb"(?<=://)[^/@\s]+@|^\s*extraheader\s*=.*", re.IGNORECASE | re.MULTILINE)
 
@@ -26,7 +26,7 @@ class Repository:
     git_folders: list[Path] = field(default_factory=list)
     work_tree: list[Path] = field(default_factory=list)  # its top, unless that cannot be shown
     untracked: list[Path] = field(default_factory=list)
-    tracked_secrets: list[Path] = field(default_factory=list)
+    secrets: list[Path] = field(default_factory=list)  # tracked files with secret names
 
 
 class Git:
@@ -71,7 +71,7 @@ class Git:
             path = top / name
             if is_below(path, [seen_at]) or path.name in NOT_WALKED or path.is_symlink():
                 continue
-            (found.tracked_secrets if is_tracked else found.untracked).append(path)
+            (found.secrets if is_tracked else found.untracked).append(path)
         if len(found.untracked) > MAX_HIDDEN:
             return Repository(found.git_folders)
         return found
@@ -104,12 +104,35 @@ def as_config(settings: Mapping[str, str]) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
+def folders_in(git_folder: Path) -> list[Path]:
+    """A repository's own folder, and those that it keeps for its submodules and worktrees."""
+    found = [git_folder]
+    for pattern in ("worktrees/*/HEAD", *(f"modules/{'*/' * depth}HEAD" for depth in (1, 2, 3, 4))):
+        for head in git_folder.glob(pattern):
+            if any(head.with_name(name).exists() for name in ("config", "commondir")):
+                found.append(head.parent)
+    return found
+
+
 def controls(git_folder: Path) -> list[Path]:
-    """List the parts of a repository that make git run commands. `hooks` may be missing."""
+    """List the parts of such a folder that make git run commands. `hooks` may be missing."""
     if not os.path.isdir(git_folder) or not os.access(git_folder, os.X_OK):
         return [git_folder]
     present = [git_folder / name for name in CONTROLS if os.path.exists(git_folder / name)]
     return [git_folder / "hooks", *present]
+
+
+def keep_from_appearing(git_folder: Path, cleanup: ExitStack) -> None:
+    """Remove the control files that a command adds. Git would stumble over a placeholder."""
+
+    def remove(file: Path) -> None:
+        with suppress(OSError):
+            if real(git_folder) == git_folder:
+                file.unlink()
+
+    for name in CONTROLS:
+        if not os.path.lexists(git_folder / name):
+            cleanup.callback(remove, git_folder / name)
 
 
 def without_logins(config: Path) -> bytes | None:

@@ -5,14 +5,14 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from harness.sandbox.view import View, is_below
+from harness.sandbox.view import View, is_below, real
 
 MAX_SEARCHED_CHARS = 4_000  # at the end of the output
 MAX_NAMED = 3
 _OFFLINE = re.compile(
-    r"name resolution|could not resolve|not known|EAI_AGAIN|ENOTFOUND|ECONNREFUSED|no such host"
+    r"name resolution|could not resolve|not known|EAI_AGAIN|\bENOTFOUND\b|ECONNREFUSED|no such host"
     r"|network is unreachable|connection refused|(failed to|couldn't|could not) connect"
-    r"|failed to establish|urlopen error|\.connect\(",
+    r"|failed to establish|urlopen error|\b(socket|sock|s)\.(bind|connect)\(",
     re.IGNORECASE,
 )
 _READ_ONLY = re.compile(r"read-only file system|EROFS", re.IGNORECASE)
@@ -39,7 +39,7 @@ def for_a_failure(text: str, view: View, home: Path, withheld: Collection[str]) 
         path = Path(os.path.normpath(view.seen_at / word.rstrip(".")))
         if is_below(path, view.hidden) and os.path.exists(path):
             hidden.append(word)
-        elif _is_left_out(path, view, home):
+        elif _is_left_out(real(path), view, home):
             absent.append(word)
     if hidden:
         hints.append(f"the policy hides {', '.join(hidden[:MAX_NAMED])} from commands")
@@ -47,11 +47,9 @@ def for_a_failure(text: str, view: View, home: Path, withheld: Collection[str]) 
         names = ", ".join(absent[:MAX_NAMED])
         hints.append(f"{names} is outside it; `policy.readable` or `policy.writable` grants a path")
 
-    if _READ_ONLY.search(text) or (_NOT_PERMITTED.search(text) and not hidden and not absent):
-        git_folders = [path for path in view.readable if ".git" in path.name or _is_top(path)]
-        if ".git/" in text and git_folders:
-            folder = git_folders[0] / ".git" if _is_top(git_folders[0]) else git_folders[0]
-            hints.append(f"the repository is read-only; `policy.writable: [{folder}]` grants it")
+    if _READ_ONLY.search(text) or (_NOT_PERMITTED.search(text) and not hints):
+        if ".git/" in text and view.repository:
+            hints.append(f"git can only read; `policy.writable: [{view.repository}]` lets it write")
         else:
             hints.append("only the workspace can be changed; `policy.writable` grants more")
     if names_used := [name for name in dict.fromkeys(_VARIABLE.findall(text)) if name in withheld]:
@@ -64,7 +62,3 @@ def _is_left_out(path: Path, view: View, home: Path) -> bool:
     if is_replaced or view.shows(path) or is_below(home, [path]):
         return False
     return os.path.exists(path)
-
-
-def _is_top(folder: Path) -> bool:
-    return os.path.isdir(folder / ".git")

@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from harness.sandbox.view import is_below, real
+from harness.sandbox.view import follow, is_below
 
 SECONDS = 20
 
@@ -15,8 +15,7 @@ def find(program: str, search_path: str, writable: Sequence[Path]) -> str | None
     """Look on the PATH, but not where a command could have put a program of its own."""
     folders = []
     for folder in map(Path, search_path.split(os.pathsep)):
-        is_theirs = is_below(folder, writable) or is_below(real(folder), writable)
-        if folder.is_absolute() and not is_theirs:
+        if folder.is_absolute() and follow(folder, lambda path: is_below(path, writable))[0]:
             folders.append(str(folder))
     return shutil.which(program, path=os.pathsep.join([*folders, os.defpath]))
 

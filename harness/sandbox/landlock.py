@@ -15,8 +15,8 @@ ENTER = Path(__file__).with_name("enter_landlock.py")
 DEVICES = "null zero full random urandom shm ptmx pts".split()
 NOT_COVERED = (
     "Commands are confined by Landlock, which cannot hide or protect anything inside the workspace,"
-    " such as .env, .git or the harness's own files. Outside it, they can still change a file's"
-    " mode and times, and use UDP and, on older kernels, Unix sockets"
+    " such as .env, .git, or the config and logs that a later run goes by. Outside it, they can"
+    " still change a file's mode and times, and use UDP and, on older kernels, Unix sockets"
 )
 
 
@@ -24,6 +24,7 @@ def command(program: str, view: View, cleanup: ExitStack) -> list[str]:
     """The words to put before a command."""
     argv = [sys.executable, "-I", "-S", str(ENTER), "online" if view.network else "offline"]
     for path in (*view.readable, view.temp / "files", Path("/proc")):
+        argv += ["list", str(path)]
         for part in _around(real(path), view.hidden):
             argv += ["read", str(part)]
     own = [view.workspace, view.temp / "tmp", view.temp / "home"]

@@ -2,15 +2,16 @@
 
 import glob
 import os
+import re
 import stat
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
-from harness.sandbox.view import is_below, real
+from harness.sandbox.view import follow, is_below, real
 
 SYSTEM = "/usr /bin /sbin /lib /lib32 /lib64 /etc /sys /nix/store /snap /System /Library".split()
 # What a toolchain keeps beside its `bin`. Its settings, which may hold a login, are not among it.
@@ -26,6 +27,7 @@ VARIABLES = """PATH HOME USER LOGNAME SHELL TERM TZ LANG LANGUAGE LC_* CI CC CXX
 FOR_THE_NETWORK = "HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY".split()
 GPUS = ("/dev/nvidia*", "/dev/dri", "/dev/kfd", "/dev/dxg")
 MAX_LINKS = 20
+_QUOTED_OR_WHOLE_PATH = re.compile(r"(?:^|(?<=: '))/[^'\n]+", re.MULTILINE)
 
 
 def variables(environment: Mapping[str, str], network: bool) -> dict[str, str]:
@@ -67,22 +69,32 @@ def devices(patterns: Sequence[str]) -> list[Path]:
     return [path for path in found if real(path).is_relative_to("/dev")]  # /dev/fd leads elsewhere.
 
 
-def on_path(
-    env: Mapping[str, str], home: Path, writable: Sequence[Path], hidden: Sequence[Path]
-) -> list[Path]:
-    """The folders on the PATH, what their links lead to, and the parts that belong to each.
+def folders_on_path(env: Mapping[str, str]) -> list[Path]:
+    return [Path(entry) for entry in env["PATH"].split(os.pathsep) if os.path.isabs(entry)]
 
-    A command could have made any link in a writable folder, so none of those is followed.
-    """
-    waiting = [Path(os.path.normpath(entry)) for entry in env["PATH"].split(os.pathsep)]
-    waiting += [Path(sys.base_prefix, "bin"), *_pythons_of(writable[0])]
+
+def editable_installs(parts: Iterable[Path]) -> list[Path]:
+    """The source folders that `pip install -e` has entered into these toolchains."""
+    found = []
+    for library in (part for part in parts if part.name == "lib"):
+        for pattern in ("*.pth", "__editable__*.py"):
+            for file in library.glob(f"python*/site-packages/{pattern}"):
+                with suppress(OSError):
+                    found += _QUOTED_OR_WHOLE_PATH.findall(file.read_text(errors="replace"))
+    return [Path(name) for name in dict.fromkeys(found)]
+
+
+def on_path(
+    env: Mapping[str, str], home: Path, workspace: Path, is_writable: Callable[[Path], bool]
+) -> list[Path]:
+    """The folders on the PATH, what their links lead to, and the parts that belong to each."""
+    waiting = [*folders_on_path(env), Path(sys.base_prefix, "bin"), *_pythons_of(workspace)]
     seen: set[Path] = set()
     found = []
     while waiting:
         path = waiting.pop()
-        is_writable = is_below(path, writable) and not is_below(path, hidden)
-        is_unsafe = is_writable or not path.is_absolute() or is_below(home, [path])
-        if path in seen or is_unsafe or not os.path.exists(path):
+        target, _ = follow(path, is_writable)
+        if path in seen or not target or is_below(real(home), [target]) or not target.exists():
             continue
         seen.add(path)
         found.append(path)

@@ -1,9 +1,11 @@
 """What one command may see and change. All else is absent, whichever way confines it."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+
+MAX_STEPS = 500  # along one path, which may hold a loop of links
 
 
 @dataclass
@@ -13,8 +15,10 @@ class View:
     temp: Path  # the run's own folder, which holds `tmp`, `home` and `files`
     readable: list[Path] = field(default_factory=list)
     writable: list[Path] = field(default_factory=list)  # besides the workspace
+    links: dict[Path, Path] = field(default_factory=dict)  # other spellings of those paths
     devices: list[Path] = field(default_factory=list)
     network: bool = False
+    repository: Path | None = None  # its `.git`, if that lies outside the workspace
     # These three take away from the folders above. Their paths hold no link.
     protected: list[Path] = field(default_factory=list)
     hidden: list[Path] = field(default_factory=list)
@@ -32,6 +36,26 @@ class View:
 
 def real(path: str | Path) -> Path:
     return Path(os.path.realpath(path))
+
+
+def follow(path: Path, is_writable: Callable[[Path], bool]) -> tuple[Path | None, dict[Path, Path]]:
+    """Where an absolute path really leads, and the links on the way there.
+
+    It leads nowhere if it ends in a writable folder, or takes a link there. A command could have
+    made that link.
+    """
+    links: dict[Path, Path] = {}
+    reached, waiting = Path("/"), list(path.parts[1:])
+    for _ in range(MAX_STEPS):
+        if not waiting:
+            return None if is_writable(reached) else reached, links
+        reached = Path(os.path.normpath(reached / waiting.pop(0)))
+        if os.path.islink(reached):
+            if is_writable(reached):
+                break
+            links[reached] = reached.parent / os.readlink(reached)
+            reached, waiting = Path("/"), [*links[reached].parts[1:], *waiting]
+    return None, links
 
 
 def is_below(path: Path, folders: Iterable[Path]) -> bool:

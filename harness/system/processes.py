@@ -15,7 +15,7 @@ from typing import IO
 
 from harness.errors import InputError, ToolError
 from harness.files import tree
-from harness.sandbox import hints, shell, toolchains
+from harness.sandbox import hints, redirect, shell, toolchains
 from harness.sandbox.capture import Capture, open_log
 from harness.sandbox.confinement import Command, Confinement
 from harness.sandbox.run_temp import RunTemp
@@ -100,13 +100,9 @@ class Processes:
         If it needs more than the sandbox allows, a person is asked, unless it `is_granted`.
         """
         deadline.check()
-        source = shell.source_of(command)
         needed = None if is_granted else self._sandbox.grant_needed(network)
         if needed and (refusal := self._ask_for_grant(needed, command)):
             raise ToolError(refusal) if by_model else InputError(f"`{command}`: {refusal}")
-        argv = [*shell.program(), "-c", "--", os.fsdecode(source)]
-        if len(source) > shell.LONGEST_ARGUMENT:
-            argv = [*shell.program(), self._confinement.inside(self._temp.file_with(source))]
         whole_env = self._command_environment(network) | dict(env or {})
 
         def output_of(question: list[str]) -> str:
@@ -114,10 +110,13 @@ class Processes:
 
         view = None
         with self._cleanup() as cleanup:
+            wrapper: list[str] = []
             if self._sandbox.way:
                 confined = Command(command, workspace, whole_env, by_model, network)
                 wrapper, view = self._confinement.around(confined, cleanup, output_of)
-                argv = wrapper + argv
+            if workspace.original and not self._sandbox.mounts:
+                command = redirect.to_the_copy(command, whole_env, workspace, self._temp, cleanup)
+            argv = wrapper + self._shell_for(command)
             finished = self.run(
                 argv,
                 workspace.root,
@@ -134,6 +133,12 @@ class Processes:
         if view and finished.code != 0:
             return self._with_hints(finished, command, view, whole_env, stderr_apart)
         return finished
+
+    def _shell_for(self, command: str) -> list[str]:
+        source = shell.source_of(command)
+        if len(source) > shell.LONGEST_ARGUMENT:
+            return [*shell.program(), self._confinement.inside(self._temp.file_with(source))]
+        return [*shell.program(), "-c", "--", os.fsdecode(source)]
 
     def _command_environment(self, network: bool) -> dict[str, str]:
         """Only what is allowed, unless the user has turned the sandbox off."""

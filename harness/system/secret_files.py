@@ -12,6 +12,7 @@ _BY_CONVENTION = re.compile(
     r"\.env([._-].+|rc)?|.+\.env|id_(rsa|dsa|ecdsa|ed25519)"
     r"|\.(netrc|npmrc|pypirc|pgpass|git-credentials)|(secrets|credentials)\.(toml|json|ya?ml)"
 )
+_OF_SETTINGS_AND_KEYS = ["", *".txt .json .yaml .yml .toml .ini .cfg .conf .key .pem".split()]
 _TEMPLATE = re.compile(r"(^|[._-])(example|sample|template)($|\.env$)")
 _SECRET_WORD = re.compile(
     r"(?<![a-z])(secret|credential|password|token|key|pem|ssh|aws)s?(?![a-z])"
@@ -33,5 +34,6 @@ def is_kept_secret(ignored: Path) -> bool:
             return has_a_telling_name
         if ignored.is_file() and ignored.stat().st_size <= MAX_SETTINGS_BYTES:
             text = ignored.read_text(errors="replace")
-            return "\0" not in text and (has_a_telling_name or holds_a_secret(text))
+            is_named_so = has_a_telling_name and ignored.suffix.lower() in _OF_SETTINGS_AND_KEYS
+            return "\0" not in text and (is_named_so or holds_a_secret(text))
     return False

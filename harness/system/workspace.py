@@ -13,6 +13,7 @@ from harness.system.secret_files import is_secret_name
 from harness.util.globs import matches
 
 NOT_WALKED = {".git", ".venv", "node_modules", "__pycache__"}
+INSTALLED = (".venv", "*/lib/python*/site-packages", "node_modules", "*/node_modules")
 RELATIVE_PATHS = "use a relative path, without a leading / or .., or . for the workspace itself"
 
 
@@ -55,7 +56,7 @@ class Workspace:
         if os.path.realpath(real) != str(real):
             raise ToolError(f"{path} leads through a loop of links")
         name = self.name(real)
-        if self.hides(name) or f"/{name}".lower().endswith("/.git/config"):  # It may hold a token.
+        if self.hides(name) or matches(name.lower(), ["**/.git/**/config"]):  # It may hold a token.
             raise ToolError(f"{name} is hidden from tools")
         if write and self.protects(real):
             raise ToolError(f"{name} is protected: no tool may change it")
@@ -63,14 +64,20 @@ class Workspace:
             raise ToolError(f"{name} may not be changed here; only {', '.join(self.editable)}")
         return real
 
-    def borrowed_paths(self) -> list[Path]:
-        """What a copy reads in its original: linked data, and the installations that it lacks."""
-        if not self.original:
-            return []
-        installed = [marker.parent for marker in self.original.glob("*/pyvenv.cfg")]
-        installed += self.original.glob("node_modules")
-        lacking = [path for path in installed if not any(self.root.glob(f"{path.name}/*"))]
-        return [*self.borrowed, *(path for path in lacking if not path.is_symlink())]
+    def installations_lacking(self) -> list[Path]:
+        """The original's environments and packages that this copy lacks, and so uses in place."""
+        lacking = []
+        for pattern in INSTALLED if self.original else ():
+            assert self.original
+            for installed in self.original.glob(pattern):
+                name = installed.relative_to(self.original)
+                if installed.name == "site-packages" and _is_empty(self.root / name.parents[2]):
+                    name = name.parents[2]
+                twin = self.root / name
+                has_no_link = all(path.resolve() == path for path in (twin, self.original / name))
+                if has_no_link and _is_empty(twin):
+                    lacking.append(self.original / name)
+        return list(dict.fromkeys(lacking))
 
     def protects(self, real: Path) -> bool:
         """Is this a file that no tool may change?"""
@@ -143,6 +150,10 @@ def is_folder(entry: tree.Entry) -> bool:
     if entry.is_symlink():
         return os.path.isdir(entry)
     return entry.is_dir()
+
+
+def _is_empty(folder: Path) -> bool:
+    return not os.path.isfile(folder) and not tree.entries_of(folder)
 
 
 def _inside(path: Path, parents: Iterable[Path]) -> bool:

@@ -380,9 +380,9 @@ NAME = DESCRIPTION = "look"
 PARAMETERS = {"type": "object", "properties": {}}
 def execute(context):
     changes = context.run.changes
-    first = {p.name: v and len(changes.first_bytes(p)) for p, v in changes.so_far().items()}
+    first = {p.name: v is not None for p, v in changes.so_far().items()}
     back = [context.workspace / name for name in ("a.txt", "new", "data/large")]
-    changes.copy_workspace(context.workspace.parent / "copy", back)
+    changes.copy_workspace(context.workspace.parent / "copy", back, True)
     return json.dumps(first, sort_keys=True)
 """
 
@@ -395,7 +395,7 @@ def test_a_scratch_copy_has_chosen_files_as_they_were(project, server, repositor
     project.run(shell("echo two2 > a.txt; touch new other; mv data/large moved"), "Done.")
     server.play(shell("rm other; touch kept"), call("look"), "Done.")
     project.cli("say", "Look.", "--yes")
-    first = '{"a.txt": 4, "kept": null, "large": 2000000, "moved": null, "new": null}'
+    first = '{"a.txt": true, "kept": false, "large": true, "moved": false, "new": false}'
     assert server.results()[-1] == first
     copy = project.root / "copy"
     names = {".git", ".gitignore", "a.txt", "data", "db.sqlite3", "kept", "link", "moved"}

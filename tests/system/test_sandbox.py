@@ -228,6 +228,70 @@ def test_nothing_that_a_command_plants_widens_a_later_run(project, monkeypatch):
     assert not (other / "ran").exists()
 
 
+@pytest.mark.parametrize("folder", [".env", ".venv"])
+def test_a_link_in_the_workspace_grants_nothing_however_it_is_reached(project, monkeypatch, folder):
+    secret = project.write("../.ssh/id", CANARY)
+    project.configure(policy={"workspace_root": "."})
+    project.write(f"{folder}/bin/hello" if folder == ".venv" else "x", "#!/bin/sh\n:").chmod(0o755)
+    (project.root / ".env").unlink()
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up")
+    plant = f"mkdir -p {folder}/bin; touch {folder}/pyvenv.cfg; ln -s {secret} {folder}/bin/x"
+    as_user(project.root, f"{plant}; ln -s {secret.parent} src; ln -s project ../link")
+    monkeypatch.setenv("PATH", f"{project.home}/link/{folder}/bin:{os.environ['PATH']}")
+    monkeypatch.setenv("PYTHONPATH", f"{project.home}/link/src")
+    hello = "hello" if folder == ".venv" else "true"
+    assert works(project, f"cat {secret}", "cat src/id", hello) == [False, False, True]
+    project.configure(policy={"readable": ["src"]})
+    ran = project.run("Done.")
+    assert ran.code == 2 and "through a link in the workspace" in ran.err
+
+
+def test_a_command_cannot_plant_a_config_for_its_tasks_next_run(project):
+    project.configure(policy={"workspace_root": "."})
+    project.write("jobs/daily/task.md", "Do the job.")
+    plant = "echo > jobs/harness.yaml || echo > jobs/daily/harness.yaml || touch jobs/notes"
+    project.run(call("run_shell", command=plant), "Done.", file="jobs/daily/task.md")
+    assert sorted(path.name for path in project.root.glob("jobs/**/*")) == [
+        "daily",
+        "notes",
+        "task.md",
+    ]
+
+
+def test_git_is_led_to_no_other_config_and_a_submodule_takes_commits(project):
+    project.write("../.gitconfig", "[user]\nname=Me\nemail=m@t.test")
+    as_user(project.root, "git init -q lib; git -C lib commit -qm first --allow-empty")
+    add = "git -c protocol.file.allow=always submodule -q add ../lib"
+    token = f"git -C lib remote set-url origin https://u:{CANARY}@host.invalid/a"
+    as_user(project.workspace, f"git init -q; {add}; {token}")
+    steps = ["git -C lib commit -m more --allow-empty", "git -C lib config a.b c"]
+    steps += [f"grep -r {CANARY} .git", "echo c > .git/commondir"]
+    assert works(project, *steps) == [True, False, False, True]
+    assert not (project.workspace / ".git/commondir").exists()
+
+
+def test_an_ignored_secret_stays_hidden_from_later_runs(project):
+    project.write("workspace/local.yaml", f"api_key: {CANARY}")
+    project.write("workspace/token.h", "#define TOKEN 1")
+    project.write("workspace/.gitignore", "local.yaml\ntoken.h")
+    as_user(project.workspace, "git init -q")
+    assert works(project, "cat token.h && rm .gitignore") == [True]
+    assert works(project, "cat local.yaml") == [False]
+
+
+def test_an_editable_install_and_a_folder_of_scripts_show_no_secret(project, way, monkeypatch):
+    project.write("../mylib/mine.py", "")
+    for name in ("mylib/.env", "scripts/.env"):
+        project.write(f"../{name}", CANARY)
+    as_user(project.home, f"{sys.executable} -m venv --without-pip env")
+    as_user(project.home, "cd env/lib/*/site-packages; echo ~/mylib > mine.pth")
+    monkeypatch.setenv("PATH", f"{project.home}/env/bin:{project.home}/scripts:/usr/bin:/bin")
+    parent = "grep -a . /proc/$PPID/environ | grep PYTEST"
+    commands = ["python -c 'import mine'", f"grep -Rs {CANARY} ~/mylib/ ~/scripts/", parent]
+    assert works(project, *commands, "python -c 'import no'") == [True, False, False, False]
+    assert "sandbox:" not in project.server.results()[-1]
+
+
 @pytest.mark.parametrize("place", ["main/sub", "linked"])
 def test_git_reads_in_a_subfolder_and_a_worktree_and_names_the_grant(project, way, place):
     project.write("../.gitconfig", f"[user]\nname=Me\nemail=m@t.test\n[github]\ntoken={CANARY}")
@@ -304,6 +368,16 @@ def test_the_harness_own_files_stay_whole_inside_the_workspace(project):
     assert not any(works(project, *(f"echo x >> {name}" for name in own), *moves))
     commit = "touch a && git add a && git -c user.name=t -c user.email=t@t.test commit -m a"
     assert works(project, commit, "touch deep/other") == [True, True]
+
+
+def test_a_copy_for_a_check_or_an_item_borrows_the_environment(project, way):
+    as_user(project.workspace, f"{sys.executable} -m venv --without-pip venv")
+    as_user(project.workspace, "cd venv/lib/*/site-packages; touch installed.py")
+    project.write("workspace/test_a.py", "import installed\n")
+    project.task(done_means=["`venv/bin/python test_a.py` passes"])
+    more = call("write_file", path="test_a.py", content="import installed, os\n")
+    ran = project.run(more, "Done.")
+    assert ran.code == 0 and "checking again" in ran.err
 
 
 def test_fix_tests_from_cron(project, server, monkeypatch):

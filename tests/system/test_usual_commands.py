@@ -33,6 +33,7 @@ git init -qb main && git add -A && git commit -qm first
 echo B=uncommitted >> .env.development && echo C=uncommitted > .env
 git init -q vendor && git -C vendor commit -qm v --allow-empty && echo vendor >> .git/info/exclude
 rm -r vendor/.git/hooks && chmod -R a-w vendor
+cd ~; python -m venv kit; cd kit/lib/*/site-packages; echo "print('in the kit')" > kit.py
 """
 MUST_WORK = [
     "echo '# more' >> test_sum.py && git diff | grep more",
@@ -44,6 +45,7 @@ MUST_WORK = [
     "source .venv/bin/activate && pip list && python -c 'import sys; print(sys.prefix)'",
     f"{sys.executable} -m pytest -q test_sum.py",
     "mkdir -p ~/.gradle ~/.cache/x",
+    "python -m kit | grep 'in the kit'",
     "make && test -e built",
     "npm init -y && npm pkg set scripts.hello='node -r local -e 0'",
     "npm pack ./local && npm install --offline ./local-1.0.0.tgz",
@@ -81,7 +83,10 @@ def run_as(user, folder, script):
                 argv += ["--dir", needed, "--ro-bind", needed, needed]
         argv += ["setpriv", f"--reuid={account.pw_uid}", f"--regid={account.pw_gid}"]
         argv += ["--clear-groups"]
-    env = {"HOME": "/mnt/home", "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    env = {
+        "HOME": "/mnt/home",
+        "PATH": f"/mnt/home/kit/bin:{Path(sys.executable).parent}:{os.environ['PATH']}",
+    }
     env |= {"npm_config_update_notifier": "false", "npm_config_audit": "false"}
     env |= {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "PIP_NO_INDEX": "1"}
     argv += ["bash", "-ec", f"cd /mnt/repo\n{script}"]

@@ -3,12 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
+from harness import logger
 from harness.context import Context
 from harness.system.workspace import Workspace
 
 from .hidden import hidden_names
-from .redirect import standing_for
-from .repository import Repository, covers
+from .linked import standing_for
+from .repository import PRIVATE, Repository, covers
 from .settings import ModelSpec, Settings
 
 
@@ -51,8 +52,17 @@ def workspace_for(
                 hidden += [root / file, settings.source / file]
         elif covers(settings.protected, file) and covers(settings.editable, file):
             protected.append(root / file)
-    if settings.hidden and repository.surroundings.top:  # Its history would give them away.
-        hidden.append(repository.surroundings.top / ".git")
+    if settings.hidden:
+        # Hide every other place that would give the hidden files away, in case a grant shows it.
+        hidden += [
+            repository.home,
+            settings.output_dir,
+            *repository.measuring_folders,
+            context.run_folder / logger.FILE_NAME,
+            *context.run_folder.parent.glob(f"*/{PRIVATE}"),
+        ]
+        if repository.surroundings.top:
+            hidden.append(repository.surroundings.top / ".git")
     # A folder that holds the copy itself has to stay visible.
     hidden = sorted({path for path in hidden if not root.is_relative_to(path)}, reverse=True)
     return replace(

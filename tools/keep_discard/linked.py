@@ -2,8 +2,13 @@
 
 import os
 import stat
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
 
+from harness.context import Context
 from harness.files import tree
+from harness.system.workspace import Workspace
 
 from .compute.jobs import Worker
 from .guards import by_product_pattern
@@ -11,8 +16,16 @@ from .settings import Settings
 
 CURE = (
     "later measurements would see that. Put it back as it was, and have the commands write"
-    " outside `link_paths`, or set `policy.sandbox: required`, which makes links read-only"
+    " outside `link_paths`"
 )
+
+
+def standing_for(
+    context: Context, copy: Workspace, source: Path, links: Iterable[str]
+) -> Workspace:
+    """Let a copy take the source's place. Its commands may read the data that is linked into it."""
+    borrowed = [context.run_folder / "scratch" / "linked" / name for name in links]
+    return replace(copy, original=source, borrowed=tuple(borrowed))
 
 
 class LinkedData:

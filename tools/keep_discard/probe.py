@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import mean
 
 from harness.errors import InputError
-from harness.util.globs import matches
+from harness.judges import is_test
 
 from . import linked, noise, reads
 from .records import Discard, Record
@@ -18,14 +18,13 @@ from .settings import Gate, Metric, Settings
 from .slot import Slot
 
 BROKEN = ")] This file is broken on purpose, to see whether the commands notice. [(\n"
-TESTS = ("**/tests/**", "**/test/**", "**/test_*", "**/*_test.*", "**/*.test.*", "**/conftest.py")
 TEST_GATES = ("test", "no_regression")
 COMPILED = (".c", ".cc", ".cpp", ".cu", ".f90", ".pyx", ".rs")
 MAX_SEARCHED_BYTES = 1_000_000
 CURE = (
     "It must use the files in the folder where it runs, and not an installed copy, a running"
     " server or an absolute path. Use relative paths, install the project with `pip install -e`"
-    " before the run, or set `policy.sandbox: required`, which mounts each candidate in the"
+    " before the run, or install bubblewrap, which mounts each candidate in the"
     " workspace's place. If the command is right as it is, set `probe: false` in eara.yaml"
 )
 
@@ -143,7 +142,7 @@ class Probe:
             if self._sees_reads:
                 was_used = reads.was_read(file)
             else:
-                was_used = name in gate.command or (gate.name in TEST_GATES and _is_test(name))
+                was_used = name in gate.command or (gate.name in TEST_GATES and is_test(name))
             if was_used and file.is_file() and file.stat().st_size < MAX_SEARCHED_BYTES:
                 texts.append(file.read_text("utf-8", errors="replace"))
         return re.search("|".join(clues), "\n".join(texts)) is not None
@@ -163,12 +162,8 @@ def _files_to_break(settings: Settings, folder: Path, files: list[Path]) -> list
         off_limits = settings.protected + settings.hidden
         if covers(settings.editable, name) and not covers(off_limits, name):
             editable.append(name)
-    code = [name for name in editable if not _is_test(name)]
+    code = [name for name in editable if not is_test(name)]
     return [folder / name for name in code or editable]
-
-
-def _is_test(name: str) -> bool:
-    return matches(name, TESTS)
 
 
 def _is_another_value(value: float, known: list[float]) -> bool:

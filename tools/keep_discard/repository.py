@@ -19,7 +19,6 @@ from harness.system.secret_files import is_secret_name
 from harness.system.workspace import NOT_WALKED, is_walked
 from harness.util.globs import matches
 
-from . import redirect
 from .git import names_in, run_git
 from .history import DIFFS_FOLDER
 from .settings import Settings
@@ -312,11 +311,6 @@ class Repository:
         """Add what commands need besides the version's own files."""
         self._copy_nested(folder, leave_out=())
         self.link_data(folder)
-        deleted = []
-        for name in self._source_files:
-            if covers(self._settings.editable, name) and not os.path.lexists(folder / name):
-                deleted.append(name)
-        redirect.prepare(folder, self._settings.source, deleted)
 
     def _copy_untracked(self, folder: Path) -> None:
         missing = [name for name in self._untracked if not os.path.lexists(folder / name)]

@@ -37,7 +37,7 @@ def freeze(plan: Plan, base: Path) -> None:
 
     unfinished = base.with_name(f"{base.name}.unfinished")
     tree.remove(unfinished)
-    tree.copy(workspace.root, unfinished, is_copied)
+    tree.copy(workspace.root, unfinished, is_copied, plan.sandbox.mounts)
     unfinished.rename(base)
 
 

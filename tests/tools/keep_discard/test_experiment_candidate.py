@@ -2,13 +2,10 @@
 
 import os
 import shutil
-import subprocess
 import venv
 
 import pytest
 from experiment_lab import lab_fixture, noatime_fixture, shell, write  # noqa: F401
-
-from tools.keep_discard import redirect
 
 CORE = "src/pkg/core.py"
 # Like the finder that setuptools installs, this also finds a submodule by the package's real path.
@@ -78,39 +75,12 @@ def test_the_tests_see_the_candidate_when_only_the_benchmark_adds_src_to_its_pat
     assert lab.verdicts() == ["gate_failed"]
 
 
-def test_another_sitecustomize_still_runs(lab, tmp_path):
-    python = library(lab)
-    [packages] = lab.workspace.glob(".venv/lib/*/site-packages")
-    (packages / "sitecustomize.py").write_text("print('it ran')")
-    redirect.prepare(tmp_path / "checkout", lab.workspace, [])
-    env = {"PYTHONPATH": str(redirect.hook_folder(tmp_path / "checkout"))}
-    assert subprocess.check_output([python, "-c", ""], env=env, text=True) == "it ran\n"
-
-
-@pytest.mark.parametrize(
-    "command, expected",
-    [
-        ("cat {ws}/a.txt; cd {ws} && ls '{ws}/'", "cat {co}/a.txt; cd {co} && ls '{co}/'"),
-        ("cat {ws}/new.txt {ws}/deleted.txt", "cat {co}/new.txt {co}/deleted.txt"),
-        ("cat {ws}/ignored.txt {ws}2/a.txt /x{ws}/a.txt", None),
-    ],
-)
-def test_a_commands_absolute_paths_are_led_to_the_checkout(tmp_path, command, expected):
-    places = {"ws": tmp_path / "ws", "co": tmp_path / "co"}
-    for name in ("ws/a.txt", "ws/ignored.txt", "ws/deleted.txt", "co/a.txt", "co/new.txt"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).touch()
-    redirect.prepare(places["co"], places["ws"], ["deleted.txt"])
-    found = redirect.in_command(command.format(**places), places["co"], places["ws"])
-    assert found == (expected or command).format(**places)
-
-
 def test_an_absolute_path_inside_a_script_is_refused_without_a_sandbox(lab):
     lab.file("measure.sh", f"cat {lab.workspace}/value.txt")
     ran = lab.run(5)
     assert ran.code == 2 and not lab.server.requests
     assert "the metric `sh measure.sh` gives 10 even with value.txt broken on purpose" in ran.err
-    assert "sandbox: required" in ran.err
+    assert "install bubblewrap" in ran.err
     lab.eara(probe=False)
     assert lab.run(5).code == 0 and lab.verdicts() == ["no_gain"]
 

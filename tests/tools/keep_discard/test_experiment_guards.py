@@ -188,3 +188,20 @@ def test_apply_copies_keeps_back_unless_changed_meanwhile_and_undo_takes_them_ba
     assert lab.read("mine.txt") == "the user's\n" and "mine.txt was not copied back" in ran.err
     assert lab.project.cli("undo", "--yes").code == 0
     assert (lab.read("value.txt"), lab.read("gone.txt")) == ("10\n", "old\n")
+
+
+def test_a_file_that_judges_is_not_editable_through_a_glob(lab):
+    lab.file("test_value.py", "")
+    lab.eara(source_files=["*"])
+    shown = lab.project.cli("run", "task.md", "--dry-run").out
+    protected = next(line for line in shown.splitlines() if "protected" in line)
+    assert "measure.sh" in protected and "test_value.py" in protected
+
+
+@pytest.mark.real
+def test_a_candidate_is_confined_by_default(lab):
+    outside = lab.project.write("outside", "whole")
+    lab.project.configure(policy={"sandbox": "auto"})
+    lab.file("measure.sh", f"(echo > {outside}); cat value.txt")
+    lab.run(20)
+    assert lab.verdicts() == ["no_gain"] and outside.read_text() == "whole"

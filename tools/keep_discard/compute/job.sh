@@ -34,8 +34,9 @@ check_out() {
 # As redirect.py does, for a machine that has the project installed at the same path.
 redirect_imports() {
   printf '%s' "$import_hook" >"$home/imports/sitecustomize.py"
-  printf '{"source": %s, "deleted": %s, "checkout": "%s"}' "$source_json" "$deleted_json" \
-    "$(sed 's/[\\"]/\\&/g' <<<"$folder")" >"$home/imports/places.json"
+  HARNESS_COPY=$(printf '{"original": %s, "copy": "%s"}' "$source_json" \
+    "$(sed 's/[\\"]/\\&/g' <<<"$folder")")
+  export HARNESS_COPY
 }
 
 # The time and the name of each file that git does not ignore.

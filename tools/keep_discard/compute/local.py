@@ -1,11 +1,5 @@
-"""Workers on this machine. They differ only in their variables and their launcher.
+"""Workers on this machine. They differ only in their variables and their launcher."""
 
-A command runs in a checkout, while editable installs and absolute paths name the user's own
-folder. In the sandbox the checkout is mounted over that folder. Outside it, redirect.py leads paths
-and imports to the checkout. probe.py then tests that this was enough.
-"""
-
-import os
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -14,7 +8,7 @@ from pathlib import Path
 from harness.context import Context
 from harness.system.processes import Finished
 
-from .. import redirect
+from ..linked import standing_for
 from .jobs import Job, Result
 from .options import Parallel
 from .timed import read_ending, timed
@@ -35,8 +29,6 @@ class LocalWorker:
 
     def run(self, job: Job) -> Result:
         command = job.command
-        if not self.context.plan.sandbox.mounts:
-            command = redirect.in_command(command, job.folder, self.source)
         if self.launcher:
             # The limit goes inside the launcher, which may first wait in a queue for hours.
             finished = self._shell(job, f"{self.launcher} {timed(command, job.timeout)}", None)
@@ -53,21 +45,12 @@ class LocalWorker:
         return []
 
     def _shell(self, job: Job, command: str, timeout: float | None) -> Finished:
-        env = self.env | job.env
-        if not self.context.plan.sandbox.mounts:
-            env["PYTHONPATH"] = self._import_path(job)
         copy = self.context.workspace_at(job.folder)
-        workspace = redirect.standing_for(self.context, copy, self.source, self.links)
+        workspace = standing_for(self.context, copy, self.source, self.links)
+        env = self.env | job.env
         return self.context.shell_in(
             workspace, command, timeout, stderr_apart=True, env=env, log=job.log
         )
-
-    def _import_path(self, job: Job) -> str:
-        folders = [str(redirect.hook_folder(job.folder))]
-        inherited = self.env.get("PYTHONPATH") or self.context.secret("PYTHONPATH")
-        if inherited:
-            folders.append(inherited)
-        return os.pathsep.join(folders)
 
 
 @dataclass(frozen=True)

@@ -19,11 +19,12 @@ from typing import Protocol
 
 from harness.context import Context
 from harness.errors import InputError, WorkerLost
+from harness.sandbox import redirect
 from harness.system.processes import MAX_OUTPUT_CHARS
 from harness.system.workspace import NOT_WALKED
 from harness.util.text import clip, one_line
 
-from .. import reads, redirect
+from .. import reads
 from ..git import names_in
 from .bundles import Bundles
 from .jobs import Job, Result
@@ -112,7 +113,6 @@ class RemoteWorker:
             raise InputError(
                 "a command or `parallel.env` holds one of your keys, so it is not sent"
             )
-        places = json.loads((redirect.hook_folder(job.folder) / redirect.PLACES).read_bytes())
         texts = {
             "folder_name": job.folder.name,
             "commit": commit,
@@ -120,8 +120,7 @@ class RemoteWorker:
             "command": timed(job.command, job.timeout),
             "data": self._machine.data,
             "import_hook": redirect.IMPORT_HOOK.read_text(),
-            "source_json": json.dumps(places["source"]),
-            "deleted_json": json.dumps(places["deleted"]),
+            "source_json": json.dumps(str(self._files.source)),
             "watched": base64.b64encode(os.fsencode("\0".join(watched))).decode(),
         }
         lists = {

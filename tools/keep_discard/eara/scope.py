@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness import judges
 from harness.errors import InputError
 from harness.system.workspace import Workspace
 
@@ -29,7 +30,12 @@ class Scope:
 
 
 def scope_of(
-    eara: Eara, root: Path, gates: Iterable[Gate], holdout: str | None, secret: tuple[str, ...]
+    eara: Eara,
+    root: Path,
+    gates: Sequence[Gate],
+    holdout: str | None,
+    secret: tuple[str, ...],
+    may_change: Sequence[str],
 ) -> Scope:
     """Sort the workspace's files. `gates` includes the metric's command.
 
@@ -53,6 +59,13 @@ def scope_of(
     for name in sorted(relied_on):
         if covers(editable, name) and not covers(sources, name):
             protected.append(name)
+
+    # A file that judges is editable only by its own name, and never through a glob.
+    for gate in gates:
+        for name in judges.among(files, gate.command):
+            is_meant = name in sources + editable or covers(tuple(may_change), name)
+            if covers(editable, name) and not is_meant and name not in protected:
+                protected.append(name)
 
     # Hide the files that only the holdout names, and eara.yaml, which holds its command.
     hidden = list(secret)

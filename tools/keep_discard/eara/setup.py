@@ -91,7 +91,8 @@ def read_setup(plan: Plan, flags: dict[str, Any]) -> Setup:
         commands.append(Gate("metric", metric.command))
     sampling = _sampling(file)
     secret = globs_inside(root, sampling.hidden, "hidden")
-    scope = scope_of(file, root, commands, holdout.command if holdout else None, secret)
+    holdout_command = holdout.command if holdout else None
+    scope = scope_of(file, root, commands, holdout_command, secret, plan.policy.may_change())
     instructions = goal_files(file, plan.workspace)
     time_budget = None
     if metric and isinstance(file, TrainingDialect):

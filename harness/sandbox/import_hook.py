@@ -1,7 +1,7 @@
-"""Make a Python import from a checkout whatever it would import from the user's folder.
+"""Make a Python import from a copy whatever it would import from the original.
 
-This does not run in the harness. redirect.py copies it to a `sitecustomize.py`, which the Python
-of a gate or a metric runs as it starts. So it uses only the standard library of Python 3.7.
+This does not run in the harness. redirect.py copies it to a `sitecustomize.py`, which a command's
+Python runs as it starts. So it uses only the standard library of Python 3.7.
 """
 
 from __future__ import annotations
@@ -16,22 +16,19 @@ from types import ModuleType
 
 
 class Redirect:
-    """An import finder that asks the others, and moves what they find into the checkout."""
+    """An import finder that asks the others, and moves what they find into the copy."""
 
-    def __init__(self, source: str, checkout: str, deleted: list[str]) -> None:
-        self.source = os.path.join(source, "")
-        self.checkout = os.path.join(checkout, "")
-        self.deleted = {self.source + name for name in deleted}
+    def __init__(self, original: str, copy: str) -> None:
+        self.original = os.path.join(original, "")
+        self.copy = os.path.join(copy, "")
 
     def moved(self, path: str) -> str:
-        """Return the same path in the checkout, or the path itself if it has no twin there."""
+        """Return the same path in the copy. What is installed in the original stays there."""
         real = os.path.join(os.path.realpath(path), "")
-        if real.startswith(self.checkout) or not real.startswith(self.source):
+        is_installed = "/site-packages/" in real or real.startswith(f"{sys.base_prefix}/")
+        if is_installed or real.startswith(self.copy) or not real.startswith(self.original):
             return path
-        twin = os.path.normpath(self.checkout + real[len(self.source) :])
-        if not os.path.exists(twin) or os.path.samefile(twin, real.rstrip(os.sep)):
-            return path
-        return twin
+        return os.path.normpath(self.copy + real[len(self.original) :])
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
@@ -47,18 +44,17 @@ class Redirect:
     def _moved_spec(self, spec: ModuleSpec) -> ModuleSpec | None:
         if not spec.has_location or not spec.origin:
             return spec
-        if self.deleted and os.path.realpath(spec.origin) in self.deleted:
-            raise ModuleNotFoundError(f"No module named {spec.name!r}", name=spec.name)
         if self.moved(spec.origin) == spec.origin:
             return spec
+        if not os.path.exists(self.moved(spec.origin)):
+            raise ModuleNotFoundError(f"No module named {spec.name!r}", name=spec.name)
         return spec_from_file_location(spec.name, self.moved(spec.origin))
 
 
 def install() -> None:
     """Cover both kinds of editable install: an entry in `sys.path`, and a finder of its own."""
     own_folder = os.path.dirname(__file__)
-    with open(os.path.join(own_folder, "places.json")) as places:
-        redirect = Redirect(**json.load(places))
+    redirect = Redirect(**json.loads(os.environ["HARNESS_COPY"]))
     sys.path[:] = [redirect.moved(entry) for entry in sys.path if entry != own_folder]
     sys.meta_path.insert(0, redirect)
 
