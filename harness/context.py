@@ -39,8 +39,6 @@ class Context:
         self.plan = caller.services.plan
         self.run_id = caller.services.id
         self.run_folder = caller.services.folder
-        # Users' copies of the first release's tools call `context.run.secrets.clean`.
-        self.run = caller.services
 
     def child(self) -> "Context":
         """A context whose deadline can be ended alone. That stops only what was started with it."""

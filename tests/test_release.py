@@ -10,11 +10,9 @@ import re
 import subprocess
 import sys
 import tarfile
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from conftest import KEY, ROOT
+from conftest import ROOT
 from scripted import call, reply
 
 import harness
@@ -259,169 +257,6 @@ def test_a_killed_night_goes_on_from_its_last_keep(project, monkeypatch, name, r
 
 # Tools that users copied or wrote
 
-# A shipped tool of the same name would give the same results, so each copy signs what it returns.
-SIGNING = """
-
-def _signed(function):
-    import functools
-
-    return functools.wraps(function)(lambda **named: f"{function(**named)}<copy>")
-
-
-execute = _signed(execute)
-if "preview" in globals():
-    preview = _signed(preview)
-"""
-
-
-@pytest.fixture
-def copies(project):
-    for file in (RELEASE / "copied-tools").glob("*.py"):
-        project.write(f"tools/{file.name}", file.read_text() + SIGNING)
-    names = ["read_file", "write_file", "edit_file", "list_files", "search_files"]
-    names += ["run_shell", "web_search", "summarize", "word_count"]
-    project.configure(tools=dict.fromkeys(names), policy={"sandbox": "off"})
-    project.write("workspace/a.md", "one\ntwo\n")
-
-
-def test_copied_tools_that_read(project, server, copies):
-    project.write("workspace/deep/b.md", f"key {KEY}\n")
-    calls = [
-        call("read_file", path="a.md", offset=2),
-        call("read_file", path="deep/b.md"),
-        call("list_files"),
-        call("search_files", query="TWO"),
-        call("word_count", path="a.md"),
-        call("summarize", text="A long story.", max_words=7),
-    ]
-    succeeds(project.run(calls, "Short.", "Done."))
-    assert server.results() == [
-        "two\n<copy>",
-        "key [redacted]\n<copy>",
-        "a.md\ndeep/b.md<copy>",
-        "a.md:2: two<copy>",
-        "{'lines': 2, 'words': 2}<copy>",
-        "Short.<copy>",
-    ]
-    system, text = said(server.requests[1], "system", "user")
-    assert "at most 7 words" in system and text == "A long story."
-
-
-def test_copied_tools_that_change_things_show_their_previews(project, server, copies, keyboard):
-    project.configure(policy={"require_approval": ["write_file", "edit_file"]})
-    keyboard.write("y\n" * 3)
-    calls = [
-        call("edit_file", path="a.md", old="two", new="three"),
-        call("write_file", path="b.md", content="four\n"),
-        call("run_shell", command="cat a.md b.md; exit 3"),
-    ]
-    shown = succeeds(project.run(calls, "Done.", flags=[])).err
-    for preview in (r"-two\n\+three", r"\+four", r"\$ cat a.md b.md; exit 3"):
-        assert re.search(rf"{preview}\s*<copy>", shown), shown
-    edited, written, shell = server.results()
-    assert (edited, written) == ("Edited a.md.<copy>", "Wrote 5 characters to b.md.<copy>")
-    assert re.fullmatch(r".*3.*\none\nthree\nfour\s*<copy>", shell)
-    succeeds(project.cli("undo", "--yes"))
-    assert files_in(project.workspace) == {"a.md": "one\ntwo\n"}
-
-
-def test_the_errors_of_copied_tools_reach_the_model_as_they_wrote_them(project, server, copies):
-    project.write("workspace/binary", b"\xff\x00two")  # search_files catches what `read` raises
-    calls = [
-        call("word_count", path="b.md"),
-        call("read_file", path="a.md", offset=9),
-        call("search_files", query="two"),
-    ]
-    succeeds(project.run(calls, "Done."))
-    counted, read, found = server.results()
-    assert project.statuses().count("error") == 2 and "ToolError" not in counted + read
-    assert "b.md is not a file" in counted and "a.md has only 2 lines" in read
-    assert found == "a.md:2: two<copy>"
-
-
-def test_the_copied_web_search_waits_and_tries_again(project, server, copies):
-    page = {"title": "Tea &amp; <b>rice</b>", "url": "https://example.org/"}
-    replies = [(429, {"error": {"code": "RATE_LIMITED"}}), (200, {"web": {"results": [page]}})]
-    seen = []
-
-    class Brave(BaseHTTPRequestHandler):
-        def do_GET(self):
-            seen.append((self.headers["X-Subscription-Token"], self.path.partition("&")[0]))
-            status, body = replies.pop(0)
-            self.send_response(status)
-            self.send_header("Content-Type", "application/json")
-            self.send_header("X-RateLimit-Reset", "0")
-            self.end_headers()
-            self.wfile.write(json.dumps(body).encode())
-
-    with HTTPServer(("127.0.0.1", 0), Brave) as brave:
-        threading.Thread(target=brave.serve_forever, args=(0.01,), daemon=True).start()
-        address = f"BRAVE_API_URL=http://127.0.0.1:{brave.server_port}/search"
-        project.write(".env", f"{project.read('.env')}BRAVE_API_KEY=made-up-key\n{address}\n")
-        ran = project.run(call("web_search", query="tea"), "Done.")
-        brave.shutdown()
-    assert ran.code == 0 and server.results() == ["Tea & rice\nhttps://example.org/<copy>"]
-    assert seen == [("made-up-key", "/search?q=tea")] * 2
-
-
-@pytest.fixture
-def stocktake(project):
-    project.write("tools/stocktake.py", (RELEASE / "own-driver/stocktake.py").read_bytes())
-    tools = dict.fromkeys(["read_file", "write_file", "stocktake"])
-    project.configure(tools=tools, policy={"sandbox": "off"})
-    project.task("Count it all.", driver=["stocktake"])
-    project.write(".env", project.read(".env") + "TILL_TOKEN=0123456789\n")
-    project.write("workspace/shelf/tea.txt", "3 tins")
-    project.write("workspace/shelf/rice.txt", "2 bags")
-
-
-def test_a_users_driver_checks_the_plan(project, stocktake):
-    ran = succeeds(project.run(flags=["--dry-run", "--shelf", "attic"]))
-    assert f"counts {project.workspace}/attic" in ran.out and "goal: Count it all." in ran.out
-    assert f"prices from {project.root}/prices.csv" in ran.out
-    assert "the scales are old" in ran.err and "there is no attic to count" in ran.err
-    for flags, why in [("--shelf attic", "no attic to count"), ("--max-items 0", "at least one")]:
-        ran = project.run(flags=["--yes", *flags.split()])
-        assert ran.code == 2 and why in ran.err
-    assert not list(project.root.glob("logs/*/journal.jsonl"))
-
-
-def test_a_users_driver_has_the_whole_context_across_a_resume(project, server, stocktake, keyboard):
-    project.configure(budget={"max_llm_calls": 0})
-    keyboard.write("y\n")
-    ran = project.run(flags=["--max-items", "2", "--label", "a", "--label", "b", "--no-loud"])
-    assert ran.code == 3
-    for text in ("the scales are old", "Count shelf?", "counting the shelf"):
-        assert text in ran.err
-
-    project.configure(budget={"max_llm_calls": 5})
-    server.play("Three tins.")
-    result = succeeds(project.cli("resume", "--yes", "--json")).json
-    assert json.loads(result["answer"]) == {
-        "arguments": {"max_items": 2, "label": ["a", "b"], "loud": False},
-        "workspace": str(project.workspace),
-        "goal": "Count it all.",
-        "resolve": str(project.workspace / "stock.md"),
-        "outside": "refused",
-        "files": ["shelf/rice.txt", "shelf/tea.txt"],
-        "read": "3 tins",
-        "call": "2 bags",
-        "ask": "Three tins.",
-        "shell": [3, "3 tins"],
-        "late": None,
-        "secret": ["9876543210", None],
-        "cleaned": True,
-        "logged": [{"number": 1}, {"number": 2}],
-    }
-    [request] = server.requests
-    assert (request["model"], server.tools()) == ("clerk", ["read_file"])
-    assert said(request, "system", "user") == ["You are a clerk.", "How much tea?"]
-    assert "Two kinds of **goods**." in project.report()
-    assert project.read("workspace/stock.md") == "tea and rice\n"
-    succeeds(project.cli("undo", "--yes"))
-    assert not (project.workspace / "stock.md").exists()
-
-
 # The Python names and the command line
 
 
@@ -507,11 +342,3 @@ def test_every_flag_of_the_shipped_drivers_is_still_accepted(project, driver, fl
     )
     project.write("task.md", f"---\nworkspace: {folder}\n---\n{project.read('task.md')}")
     succeeds(project.run(flags=["--dry-run", *flags.split()]))
-
-
-def test_the_commands_that_the_release_installed_still_start():
-    from harness.commands.cli import auto_run, main
-
-    with pytest.raises(SystemExit) as leaving:
-        main(["--version"])
-    assert leaving.value.code == 0 and callable(auto_run)

@@ -98,8 +98,6 @@ class Secrets:
             return self.redact(str(value))
         return value
 
-    clean = redact  # Users' copies of the first release's tools call it by this name.
-
     def _replacement(self, found: re.Match[str]) -> str:
         if found[0] in self._own_paths:
             return found[0]

@@ -379,7 +379,7 @@ from pathlib import Path
 NAME = DESCRIPTION = "look"
 PARAMETERS = {"type": "object", "properties": {}}
 def execute(context):
-    changes = context.run.changes
+    changes = context._services.changes
     first = {p.name: v is not None for p, v in changes.so_far().items()}
     back = [context.workspace / name for name in ("a.txt", "new", "data/large")]
     changes.copy_workspace(context.workspace.parent / "copy", back, True)

@@ -1,1 +1,0 @@
-"""Keeps the commands of an earlier editable install working. The command line is in cli/."""
