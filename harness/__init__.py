@@ -5,12 +5,12 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from harness.errors import InputError, ModelError, ToolError
-from harness.util.version import __version__
+from harness.version import __version__
 
 if TYPE_CHECKING:  # All else is imported late, so that `--help` does not pay for it.
-    from harness.app.handle import RunHandle
     from harness.models.base import Model
     from harness.models.scripted import Script
+    from harness.runs.handle import RunHandle
 
 __all__ = [
     "InputError",

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from harness.deadline import Clock
 from harness.errors import BoundToFail, Halt
+from harness.files.secrets import Secrets
 from harness.logger import Event, Journal
 from harness.sandbox.settings import CURES
 from harness.tools import Verdict
-from harness.util.deadline import Clock
-from harness.util.secrets import Secrets
 
 # The answers that no person gave. The journal keeps them apart from a real yes or no.
 BY_FLAG = "--yes"

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from harness.config import Limits, Price
+from harness.deadline import POLL_SECONDS, Deadline
 from harness.errors import Halt
+from harness.formats.config import Limits, Price
 from harness.logger import Event, Journal
-from harness.util.deadline import POLL_SECONDS, Deadline
 
 SMALLEST_REPLY = 16  # tokens; less is not worth a call
 

@@ -4,21 +4,21 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from harness import judges
 from harness.approval import BY_NOBODY
 from harness.errors import InputError, ToolError
+from harness.events import Event, is_program, latest_header, of_type
 from harness.files import tree
+from harness.files.build_caches import seen_as_changed
+from harness.formats.command_line import programs_needed
+from harness.formats.criteria import WORD_LIMITS, Criterion, count_words, missing_program
+from harness.globs import matches
 from harness.models import prompts
 from harness.models.structured import ask_for
-from harness.parsing.command_line import programs_needed
-from harness.parsing.criteria import WORD_LIMITS, Criterion, count_words, missing_program
-from harness.services import Services
-from harness.system.build_caches import seen_as_changed
-from harness.system.processes import Finished
-from harness.system.workspace import Workspace
-from harness.util.events import Event, is_program, latest_header, of_type
-from harness.util.globs import matches
-from harness.util.text import NOT_UTF8, clip, decode_text
+from harness.runs import judges
+from harness.runs.services import Services
+from harness.sandbox.processes import Finished
+from harness.text import NOT_UTF8, clip, decode_text
+from harness.workspace import Workspace
 
 MAX_CHECKED_BYTES = 50_000_000
 SHARE_OF_WALL_LIMIT = 0.2  # for one command, so that it can hang at each of the model's tries

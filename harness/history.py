@@ -2,11 +2,11 @@
 
 import json
 
+from harness.files.secrets import MARK
 from harness.logger import Event
+from harness.models.transcript import Transcript
+from harness.repeats import count_repeats
 from harness.tools import Call
-from harness.util.repeats import count_repeats
-from harness.util.secrets import MARK
-from harness.util.transcript import Transcript
 
 ONE_AT_A_TIME = "[Only your first call ran. Not run: {}. Make one call at a time.]"
 NOT_AS_MADE = "the run was interrupted, and a secret in this call was not kept; make the call again"

@@ -12,12 +12,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from harness.deadline import Clock
 from harness.errors import Halt, InputError
-from harness.util.deadline import Clock
-from harness.util.events import Event, decode, encode
-from harness.util.files import why_not_written, write_all
-from harness.util.observers import Observers
-from harness.util.secrets import Secrets
+from harness.events import Event, decode, encode
+from harness.files.secrets import Secrets
+from harness.files.writing import why_not_written, write_all
+from harness.observers import Observers
 
 FILE_NAME = "journal.jsonl"
 

@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from harness.util import markdown
-from harness.util.inputs import read_text
-from harness.util.text import one_line
+from harness.formats import markdown
+from harness.formats.inputs import read_text
+from harness.text import one_line
 
 MAX_FILE_BYTES = 10_000_000
 MAX_NOTE_CHARS = 500

@@ -6,13 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.config import Action, PolicyFile, Rule
 from harness.errors import ToolError
-from harness.parsing.arguments import Arguments
-from harness.parsing.rules import covers_command, covers_paths, describe
-from harness.parsing.shell_words import plain_words
-from harness.system.workspace import Workspace
+from harness.formats.arguments import Arguments
+from harness.formats.config import Action, PolicyFile, Rule
+from harness.rules import covers_command, covers_paths, describe
+from harness.shell_words import plain_words
 from harness.tools import Tool
+from harness.workspace import Workspace
 
 
 class Decision(NamedTuple):

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from harness import report_sections as sections
 from harness.budget import Usage
-from harness.util import report_sections as sections
-from harness.util.events import Event, ending_of, is_program, latest_header, of_type, open_question
-from harness.util.files import write_atomically
-from harness.util.text import clip
+from harness.events import Event, ending_of, is_program, latest_header, of_type, open_question
+from harness.files.writing import write_atomically
+from harness.text import clip
 
 
 def usage_of(events: list[Event]) -> Usage:

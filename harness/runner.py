@@ -12,18 +12,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness import evaluator
-from harness.context import Context
+from harness.deadline import Deadline, run_in_parallel
 from harness.errors import Halt, ModelError, ModelFailure, ToolError, describe_error
 from harness.history import History
 from harness.logger import Event
 from harness.models import compaction, prompts, retry
 from harness.models.base import Model, Request
 from harness.models.replies import clean_reply
-from harness.services import Services
-from harness.system.workspace import Workspace
+from harness.runs.context import Context
+from harness.runs.services import Services
+from harness.text import clip
 from harness.tools import MAX_RESULT_CHARS, SHELL, Call, Result, Verdict
-from harness.util.deadline import Deadline, run_in_parallel
-from harness.util.text import clip
+from harness.workspace import Workspace
 
 MAX_SECOND_CHANCES = 3
 WARN_AT_REPEATS = 3

@@ -3,11 +3,11 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from harness.config import FrontMatter
 from harness.errors import InputError
-from harness.parsing import task_file
-from harness.parsing.task_file import ALLOWED, CANNOT, DONE, DRIVER, TASK
-from harness.util.markdown import Item  # a list item's text, with its line number for errors
+from harness.formats import task_file
+from harness.formats.config import FrontMatter
+from harness.formats.markdown import Item  # a list item's text, with its line number for errors
+from harness.formats.task_file import ALLOWED, CANNOT, DONE, DRIVER, TASK
 
 
 @dataclass

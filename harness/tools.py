@@ -7,13 +7,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from harness.config import ToolConfig
 from harness.errors import BoundToFail
-from harness.parsing import tool_files
-from harness.parsing.arguments import Arguments, summarize, validate
-from harness.parsing.path_arguments import map_paths, with_default_paths, with_paths, without_marks
-from harness.system.workspace import Workspace
-from harness.util.text import value_as_text
+from harness.formats import tool_files
+from harness.formats.arguments import Arguments, summarize, validate
+from harness.formats.config import ToolConfig
+from harness.formats.path_arguments import map_paths, with_default_paths, with_paths, without_marks
+from harness.text import value_as_text
+from harness.workspace import Workspace
 
 MAX_RESULT_CHARS = 20_000
 SHELL = "run_shell"

@@ -14,10 +14,10 @@ from scripted import Server
 from harness import logger
 from harness.cli import terminal
 from harness.cli.main import dispatch
+from harness.deadline import Clock, Deadline
+from harness.events import of_type
 from harness.models import retry
-from harness.system import trust
-from harness.util.deadline import Clock, Deadline
-from harness.util.events import of_type
+from harness.runs import trust
 
 ROOT = Path(__file__).resolve().parent.parent
 KEY = "sk-made-up-0123456789abcdefghij"

@@ -118,7 +118,7 @@ def test_the_core_is_as_long_as_the_readme_says():
     "library, owners",
     [
         ("litellm", ["harness/models/litellm_client.py"]),
-        ("subprocess", ["harness/sandbox/host.py", "harness/system/processes.py"]),
+        ("subprocess", ["harness/sandbox/host.py", "harness/sandbox/processes.py"]),
     ],
 )
 def test_few_modules_own_each_risky_import(library, owners):
@@ -135,7 +135,7 @@ def test_only_the_command_line_touches_signals_streams_and_the_environment():
     found = [name_of(file) for file in outside if touches.search(file.read_text())]
     # Two libraries read fixed switches as they start, and that file takes them back at once.
     # The other is a script, with a process of its own.
-    assert found == ["harness/sandbox/enter_landlock.py", "harness/system/environment.py"]
+    assert found == ["harness/sandbox/enter_landlock.py", "harness/sandbox/environment.py"]
 
 
 def test_tools_use_the_documented_context_alone():

@@ -10,12 +10,12 @@ from scripted import Raw, call, error, protocol_fault, reply
 
 from harness.approval import Answer, Person
 from harness.cli import launch
+from harness.deadline import Clock
 from harness.history import History
 from harness.models import compaction
 from harness.models.base import Reply
 from harness.models.direct import Direct
-from harness.util.deadline import Clock
-from harness.util.transcript import STUB
+from harness.models.transcript import STUB
 
 PRICE = {"input_per_million": 10, "output_per_million": 30}
 LIST = call("list_files")

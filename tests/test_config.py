@@ -8,7 +8,7 @@ import pytest
 from conftest import KEY, ROOT
 from scripted import call
 
-from harness.config import ModelConfig
+from harness.formats.config import ModelConfig
 
 ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(
     f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}, *a{n - 1}]\n" for n in range(1, 25)
@@ -156,7 +156,7 @@ def test_a_dry_run_imports_no_litellm_and_writes_nothing(project):
     done = subprocess.run(argv, capture_output=True, text=True)
     assert (
         done.returncode == 0
-        and "harness.app.prepare" in done.stderr
+        and "harness.runs.prepare" in done.stderr
         and " litellm" not in done.stderr
     )
     assert sorted(project.root.rglob("*")) == before

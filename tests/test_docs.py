@@ -13,7 +13,7 @@ from conftest import ROOT
 from scripted import call
 
 import harness
-from harness.config import Limits, PolicyFile
+from harness.formats.config import Limits, PolicyFile
 
 TUTORIAL = (ROOT / "docs/tutorial.md").read_text()
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -87,7 +87,7 @@ def test_the_example_driver_works(project):
 
 
 def test_every_public_member_of_the_context_is_documented():
-    source = (ROOT / "harness/context.py").read_text()
+    source = (ROOT / "harness/runs/context.py").read_text()
     members = {*re.findall(r"def ([a-z]\w*)", source), *re.findall(r"self\.([a-z]\w*) =", source)}
     assert members - names_in("tools.md", "## The context") == {"run"}
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.parsing.criteria import parse_criterion
+from harness.formats.criteria import parse_criterion
 from harness.task import parse_task
 
 BENCHMARKS = Path(__file__).parent / "benchmarks"

@@ -5,9 +5,9 @@ import threading
 import pytest
 
 from harness import logger
+from harness.deadline import Clock, run_in_parallel
+from harness.files.secrets import Secrets
 from harness.logger import Journal
-from harness.util.deadline import Clock, run_in_parallel
-from harness.util.secrets import Secrets
 
 
 @pytest.fixture

@@ -9,13 +9,13 @@ import pytest
 from conftest import ROOT
 from scripted import call
 
-from harness.config import PolicyFile
 from harness.errors import ToolError
-from harness.parsing.shell_words import plain_words
+from harness.formats.config import PolicyFile
+from harness.globs import matches
 from harness.policy import Policy
-from harness.system.workspace import Workspace
+from harness.shell_words import plain_words
 from harness.tools import Tool
-from harness.util.globs import matches
+from harness.workspace import Workspace
 
 WRITE = call("write_file", path="a.md", content="new\n")
 PEEK = """NAME = "peek"

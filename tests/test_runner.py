@@ -8,8 +8,8 @@ import pytest
 from scripted import call, reply
 
 import harness
+from harness.formats import tool_files
 from harness.models import litellm_client
-from harness.parsing import tool_files
 
 WRITE = call("write_file", path="a.md", content="one two three\n")
 

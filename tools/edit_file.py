@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
-from harness.context import Context
 from harness.errors import BoundToFail, ToolError
+from harness.runs.context import Context
 
 NAME = "edit_file"
 DESCRIPTION = "Replace one piece of a text file. `old` must occur exactly once."

@@ -1,7 +1,7 @@
 """Read a text file one page at a time. A page that is cut short says how to get the next."""
 
-from harness.context import Context
 from harness.errors import ToolError
+from harness.runs.context import Context
 
 NAME = "read_file"
 DESCRIPTION = "Read a text file. A long file comes in pages."

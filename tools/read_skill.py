@@ -2,10 +2,10 @@
 
 import os
 
-from harness.context import Context
 from harness.errors import InputError, ToolError
-from harness.system.workspace import Workspace
-from harness.util.inputs import read_text, suggest
+from harness.formats.inputs import read_text, suggest
+from harness.runs.context import Context
+from harness.workspace import Workspace
 
 NAME = "read_skill"
 DESCRIPTION = "Read a skill's instructions."

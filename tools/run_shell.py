@@ -1,7 +1,7 @@
 """Run a shell command. A command that fails is an ordinary result, for the model to read."""
 
-from harness.context import Context
 from harness.errors import ToolError
+from harness.runs.context import Context
 
 NAME = "run_shell"
 DESCRIPTION = (

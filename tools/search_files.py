@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from harness.context import Context
 from harness.errors import ToolError
-from harness.util.globs import expand_braces, matches
+from harness.globs import expand_braces, matches
+from harness.runs.context import Context
 
 NAME = "search_files"
 DESCRIPTION = "Find the lines that hold a text, in any letter case, in a file or below a folder."

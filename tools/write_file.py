@@ -2,8 +2,8 @@
 
 from collections import defaultdict, deque
 
-from harness.context import MAX_READ_BYTES, Context
 from harness.errors import BoundToFail, ToolError
+from harness.runs.context import MAX_READ_BYTES, Context
 
 NAME = "write_file"
 DESCRIPTION = "Write a text file, replacing it if it exists."

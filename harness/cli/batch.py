@@ -8,23 +8,23 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from harness.app.batch import writeup
-from harness.app.batch.attempt import tools_of_an_item
-from harness.app.batch.conduct import conduct, plan_of, saved_inputs
-from harness.app.batch.items import Batch
-from harness.app.batch.results import Results
-from harness.app.batch.spec import Spec
-from harness.app.options import Origin, as_given
-from harness.app.supervise import open_run
 from harness.approval import AlwaysYes, Nobody
 from harness.cli import dry_run, flags, trust
 from harness.cli.console import Console
 from harness.cli.process import owned_by, signals_end, stdout_kept_clear
 from harness.cli.results import command_for
 from harness.errors import InputError
+from harness.events import Event, ending_of, latest_header
+from harness.extras.batch import writeup
+from harness.extras.batch.attempt import tools_of_an_item
+from harness.extras.batch.conduct import conduct, plan_of, saved_inputs
+from harness.extras.batch.items import Batch
+from harness.extras.batch.results import Results
+from harness.extras.batch.spec import Spec
 from harness.files.store import Store
-from harness.util.events import Event, ending_of, latest_header
-from harness.util.text import dollars, one_line, printable
+from harness.runs.options import Origin, as_given
+from harness.runs.supervise import open_run
+from harness.text import dollars, one_line, printable
 
 
 def main(args: Namespace) -> int:

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, TextIO
 from harness.cli.footer import Footer
 from harness.cli.live_text import LiveText
 from harness.cli.status_line import StatusLine, minutes_and_seconds
-from harness.util.event_lines import describe, is_failed_command
-from harness.util.events import Event
-from harness.util.text import one_line, printable
+from harness.event_lines import describe, is_failed_command
+from harness.events import Event
+from harness.text import one_line, printable
 
 if TYPE_CHECKING:  # `log` uses the console too, and should not wait for this import.
-    from harness.services import Services
+    from harness.runs.services import Services
 
 RED = 31
 GREEN = 32

@@ -3,16 +3,16 @@
 import shlex
 import sys
 
-from harness.app import confine
 from harness.cli import flags
 from harness.cli.results import json_without_a_run
-from harness.config import ToolConfig
-from harness.parsing.rules import describe
-from harness.plan import Plan
-from harness.system.environment import own_folder
-from harness.system.project import CONFIG_NAME
+from harness.formats.config import ToolConfig
+from harness.rules import describe
+from harness.runs import confine
+from harness.runs.plan import Plan
+from harness.runs.project import CONFIG_NAME
+from harness.sandbox.environment import own_folder
+from harness.text import one_line, printable
 from harness.tools import Tool
-from harness.util.text import one_line, printable
 
 
 def show(plan: Plan, as_json: bool) -> int:

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from harness.errors import InputError
-from harness.parsing import settings
+from harness.formats import settings
+from harness.formats.inputs import suggest
+from harness.text import NOT_UTF8, decode_text
 from harness.tools import Tool
-from harness.util.inputs import suggest
-from harness.util.text import NOT_UTF8, decode_text
 
 FLAGS_OF_RUN = (
     "--config",

@@ -8,9 +8,9 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from harness.errors import InputError
-from harness.parsing.tool_files import BUNDLED
-from harness.system import trust
-from harness.util.text import printable
+from harness.formats.tool_files import BUNDLED
+from harness.runs import trust
+from harness.text import printable
 
 # pyproject.toml puts the same folders into a wheel, without the same leftovers.
 FOLDERS = (

@@ -5,12 +5,12 @@ from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from harness.app.batch.attempt import Attempt, run_attempt
-from harness.app.batch.copies import Copies
-from harness.app.options import Options, Origin
-from harness.app.prepare import prepare_shared
 from harness.cli.orders import take_order
+from harness.extras.batch.attempt import Attempt, run_attempt
+from harness.extras.batch.copies import Copies
 from harness.policy import Policy
+from harness.runs.options import Options, Origin
+from harness.runs.prepare import prepare_shared
 
 
 def main(args: Namespace) -> int:

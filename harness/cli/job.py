@@ -9,9 +9,9 @@ from pathlib import Path
 
 from harness.cli.orders import take_order
 from harness.errors import Halt
+from harness.files.secrets import Secrets
+from harness.sandbox.processes import Processes
 from harness.sandbox.settings import Sandbox
-from harness.system.processes import Processes
-from harness.util.secrets import Secrets
 
 
 def main(args: Namespace) -> int:

@@ -9,19 +9,14 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from harness import logger, report
-from harness.app.supervise import open_run, supervise
 from harness.cli.console import Console
 from harness.cli.process import owned_by, signals_end, stdout_kept_clear
 from harness.cli.results import command_for
 from harness.cli.status_line import calls_in_words
 from harness.cli.terminal import person_for
-from harness.config import Limits
 from harness.errors import InputError
-from harness.plan import Plan
-from harness.system import liveness
-from harness.system.processes import start_harness
-from harness.util.event_lines import HELD_BEFORE, NO_CALLS
-from harness.util.events import (
+from harness.event_lines import HELD_BEFORE, NO_CALLS
+from harness.events import (
     Event,
     answered_without_tools,
     ending_of,
@@ -30,7 +25,12 @@ from harness.util.events import (
     latest_header,
     say_words,
 )
-from harness.util.text import dollars, one_line, printable
+from harness.formats.config import Limits
+from harness.runs import liveness
+from harness.runs.plan import Plan
+from harness.runs.supervise import open_run, supervise
+from harness.sandbox.processes import start_harness
+from harness.text import dollars, one_line, printable
 
 
 def in_foreground(args: Namespace, plan: Plan, folder: Path, resume: bool) -> int:

@@ -5,14 +5,14 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TextIO
 
-from harness.app.handle import RunHandle
-from harness.app.options import Options
 from harness.cli import trust
 from harness.cli.process import signals_end
 from harness.cli.terminal import person_for
 from harness.errors import InputError
 from harness.models.base import Model
-from harness.system.project import FileName
+from harness.runs.handle import RunHandle
+from harness.runs.options import Options
+from harness.runs.project import FileName
 
 
 def options(

@@ -5,10 +5,10 @@ import unicodedata
 from collections.abc import Collection
 
 from harness.budget import Usage
-from harness.parsing.reply_text import answer_so_far
-from harness.util.events import Event
-from harness.util.secrets import Secrets
-from harness.util.text import one_line, printable
+from harness.events import Event
+from harness.files.secrets import Secrets
+from harness.models.reply_text import answer_so_far
+from harness.text import one_line, printable
 
 
 class LiveText:

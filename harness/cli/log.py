@@ -7,9 +7,9 @@ from argparse import Namespace
 
 from harness import logger
 from harness.cli.console import Console
-from harness.system import liveness
-from harness.system.project import Project
-from harness.util.events import decode
+from harness.events import decode
+from harness.runs import liveness
+from harness.runs.project import Project
 
 
 def main(args: Namespace) -> int:

@@ -12,9 +12,9 @@ from typing import Any, NoReturn
 
 from harness.cli.results import json_without_a_run
 from harness.errors import EXIT_CODES, InputError
-from harness.util.files import DISK_FAULTS
-from harness.util.text import printable
-from harness.util.version import __version__
+from harness.files.writing import DISK_FAULTS
+from harness.text import printable
+from harness.version import __version__
 
 EPILOG = """examples:
   %(prog)s run tasks/hello.md --dry-run

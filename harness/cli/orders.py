@@ -6,8 +6,8 @@ import sys
 import threading
 from typing import Any
 
+from harness.deadline import Clock, Deadline
 from harness.errors import Halt
-from harness.util.deadline import Clock, Deadline
 
 
 def take_order() -> tuple[dict[str, Any], Deadline]:

@@ -7,10 +7,10 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 
+from harness.deadline import Deadline
 from harness.errors import Halt
-from harness.services import Services
-from harness.system.processes import MARK
-from harness.util.deadline import Deadline
+from harness.runs.services import Services
+from harness.sandbox.processes import MARK
 
 STDOUT, STDERR = 1, 2
 

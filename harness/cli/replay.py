@@ -3,11 +3,11 @@
 from argparse import Namespace
 from pathlib import Path
 
-from harness.app.prepare import read_policy
-from harness.app.replay import DECISIONS, first_difference
 from harness.errors import InputError
-from harness.system.project import Project
-from harness.util.events import of_type
+from harness.events import of_type
+from harness.runs.prepare import read_policy
+from harness.runs.project import Project
+from harness.runs.replay import DECISIONS, first_difference
 
 
 def main(args: Namespace) -> int:

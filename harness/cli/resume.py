@@ -6,16 +6,16 @@ from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from harness.app.options import Options, as_given
-from harness.app.prepare import prepare
 from harness.cli import flags, launch
 from harness.cli.process import stdout_kept_clear
 from harness.errors import InputError
+from harness.events import ending_of, is_program, latest_header
 from harness.files.store import Store
-from harness.parsing import settings
-from harness.plan import Plan
-from harness.system.project import Project
-from harness.util.events import ending_of, is_program, latest_header
+from harness.formats import settings
+from harness.runs.options import Options, as_given
+from harness.runs.plan import Plan
+from harness.runs.prepare import prepare
+from harness.runs.project import Project
 
 
 def main(args: Namespace) -> int:

@@ -5,11 +5,11 @@ from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from harness.app.options import Options
-from harness.app.prepare import driver_of, prepare
 from harness.cli import dry_run, flags, launch, trust
 from harness.cli.process import stdout_kept_clear
 from harness.errors import InputError
+from harness.runs.options import Options
+from harness.runs.prepare import driver_of, prepare
 
 
 def main(args: Namespace) -> int:

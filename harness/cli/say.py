@@ -8,14 +8,13 @@ from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
-from harness.app import inbox
 from harness.cli import launch, resume
 from harness.cli.flags import text_or_stdin
 from harness.errors import InputError
-from harness.system import liveness
-from harness.system.project import Project
-from harness.util.events import Event, is_program, of_type, open_question
-from harness.util.text import one_line
+from harness.events import Event, is_program, of_type, open_question
+from harness.runs import inbox, liveness
+from harness.runs.project import Project
+from harness.text import one_line
 
 
 def main(args: Namespace) -> int:

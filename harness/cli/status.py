@@ -11,17 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from harness import report
-from harness.app import aftermath
-from harness.app.batch import writeup
-from harness.app.batch.ledger import Ledger
-from harness.app.batch.results import Results
 from harness.cli.results import command_for
 from harness.cli.status_line import calls_in_words
 from harness.errors import Halt, InputError
-from harness.system import liveness
-from harness.system.project import Project
-from harness.util.event_lines import describe
-from harness.util.events import (
+from harness.event_lines import describe
+from harness.events import (
     Event,
     ending_of,
     is_program,
@@ -32,7 +26,12 @@ from harness.util.events import (
     open_question,
     say_words,
 )
-from harness.util.text import clip, dollars, one_line, printable
+from harness.extras.batch import writeup
+from harness.extras.batch.ledger import Ledger
+from harness.extras.batch.results import Results
+from harness.runs import aftermath, liveness
+from harness.runs.project import Project
+from harness.text import clip, dollars, one_line, printable
 
 RECENT_RUNS = 10
 RECENT_FACTS = ("run", "state", "outcome", "task", "started", "usage")

@@ -1,9 +1,9 @@
 """The quiet line under a running task: the time, the calls and the spend so far."""
 
 from harness.budget import Usage
-from harness.util.deadline import Clock
-from harness.util.events import Event
-from harness.util.text import dollars
+from harness.deadline import Clock
+from harness.events import Event
+from harness.text import dollars
 
 
 class StatusLine:

@@ -4,8 +4,8 @@ import sys
 import time
 from argparse import Namespace
 
-from harness.system import liveness
-from harness.system.project import Project
+from harness.runs import liveness
+from harness.runs.project import Project
 
 PATIENCE_SECONDS = 15
 

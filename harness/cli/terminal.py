@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 
 from harness.approval import BY_NOBODY, AlwaysYes, Answer, Nobody, Person, Question
-from harness.util.text import printable
+from harness.text import printable
 
 Pause = Callable[[], AbstractContextManager[object]]  # keeps the console off the screen
 

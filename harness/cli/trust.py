@@ -7,13 +7,15 @@ from pathlib import Path
 
 import yaml
 
-from harness.app.prepare import read_policy
 from harness.approval import Question
 from harness.cli.terminal import person_for
-from harness.config import Section
 from harness.errors import InputError
-from harness.system import trust
-from harness.system.project import (
+from harness.files.secrets import Secrets
+from harness.formats.config import Section
+from harness.formats.inputs import MAX_FILE_BYTES, read_text
+from harness.runs import trust
+from harness.runs.prepare import read_policy
+from harness.runs.project import (
     CONFIG_NAME,
     DEFAULT_POLICY,
     FileName,
@@ -21,9 +23,7 @@ from harness.system.project import (
     Project,
     read_config,
 )
-from harness.util.inputs import MAX_FILE_BYTES, read_text
-from harness.util.secrets import Secrets
-from harness.util.text import one_line, printable
+from harness.text import one_line, printable
 
 
 def main(args: Namespace) -> int:

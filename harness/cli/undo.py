@@ -6,18 +6,18 @@ from argparse import Namespace
 from contextlib import closing
 from pathlib import Path
 
-from harness.app.undo import events_to_undo, note_undone
 from harness.approval import BY_FLAG, BY_NOBODY, Question
 from harness.cli.terminal import person_for
 from harness.errors import Halt, InputError
+from harness.events import Event, of_type
 from harness.files import git
 from harness.files.store import Store, saving
 from harness.files.undo import Undo
-from harness.system import liveness
-from harness.system.project import Project
-from harness.util.events import Event, of_type
-from harness.util.report_sections import LEFT_OUT
-from harness.util.text import one_line
+from harness.report_sections import LEFT_OUT
+from harness.runs import liveness
+from harness.runs.project import Project
+from harness.runs.undo import events_to_undo, note_undone
+from harness.text import one_line
 
 
 def main(args: Namespace) -> int:

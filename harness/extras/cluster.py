@@ -18,11 +18,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from harness.deadline import Deadline, in_background
 from harness.errors import InputError, WorkerLost
-from harness.system import archive
-from harness.system.processes import start_harness
-from harness.util.deadline import Deadline, in_background
-from harness.util.version import __version__
+from harness.files import archive
+from harness.sandbox.processes import start_harness
+from harness.version import __version__
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 CONNECT_SECONDS = 10

@@ -11,17 +11,16 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from harness.errors import ToolError
-from harness.files import git, other_runs, patch, tree
+from harness.events import of_type
+from harness.files import git, other_runs, patch, tree, writing
 from harness.files.record import Content, Recorder, describe, diff_of, histories
+from harness.files.secrets import Secrets
 from harness.files.snapshot import Check
 from harness.files.store import saving
 from harness.files.version import MAX_READ_BYTES, Version
 from harness.files.watcher import Watcher
 from harness.logger import Journal
-from harness.system.workspace import Workspace
-from harness.util import files
-from harness.util.events import of_type
-from harness.util.secrets import Secrets
+from harness.workspace import Workspace
 
 
 class Changes:
@@ -60,7 +59,7 @@ class Changes:
         since, the write is refused, as it would wipe their change out.
         """
         try:
-            with self._recorder.lock, files.folder_locked(file):
+            with self._recorder.lock, writing.folder_locked(file):
                 if os.path.lexists(file) and not file.is_file():
                     raise ToolError(f"{name} is not a file")
                 old = Version.at(file)
@@ -74,7 +73,7 @@ class Changes:
                 names = {file: name}
                 self.apply({file: new}, lambda _: data or b"", lambda p: names.get(p, p.name))
         except OSError as error:
-            raise ToolError(f"{name} was not written: {files.why_not_written(error)}") from None
+            raise ToolError(f"{name} was not written: {writing.why_not_written(error)}") from None
         self._note_written({file})
 
     def apply(
@@ -83,7 +82,7 @@ class Changes:
         """Make all of these changes, or raise ToolError and make none."""
         wanted = dict(wanted)
         for path in [path for path in wanted if wanted[path]]:
-            for folder in files.missing_folders(path):
+            for folder in writing.missing_folders(path):
                 wanted.setdefault(folder, Version(stat.S_IFDIR))
         with self._recorder.lock, ExitStack() as stack:
             stack.enter_context(saving())

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from harness.files import tree
-from harness.system.workspace import Workspace
+from harness.workspace import Workspace
 
 FOLDER = Path(f"/tmp/agent-harness-commands-{os.geteuid()}")
 SLACK_NANOSECONDS = 30_000_000  # A file's times lag behind the clock.

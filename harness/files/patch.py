@@ -12,9 +12,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from harness.files import tree
+from harness.files import tree, writing
 from harness.files.version import Version, content_at
-from harness.util import files
 
 Patch = Mapping[Path, Version | None]  # what is to be at each path; None means nothing
 Source = Callable[[str], bytes | Path]  # gives the content that has a fingerprint
@@ -31,7 +30,7 @@ def apply(patch: Patch, source: Source) -> dict[Path, str]:
         try:
             yield
         except OSError as error:
-            problems.setdefault(path, files.why_not_written(error))
+            problems.setdefault(path, writing.why_not_written(error))
 
     # Clear away first, because a file may need the name of a folder, or a folder that of a file.
     real = tree.RealFolders()
@@ -60,7 +59,7 @@ def apply(patch: Patch, source: Source) -> dict[Path, str]:
 
 
 def make_folders_above(path: Path, real: tree.RealFolders) -> None:
-    missing = files.missing_folders(path)
+    missing = writing.missing_folders(path)
     if not real.holds((missing[0] if missing else path).parent):
         raise OSError(0, "a folder above it has become a link or a file")
     for folder in missing:

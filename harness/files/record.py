@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from harness.events import Event, of_type
+from harness.files.diffs import unified_diff
+from harness.files.secrets import Secrets
 from harness.files.store import Store
 from harness.files.version import Version
 from harness.logger import Journal
-from harness.util.diffs import unified_diff
-from harness.util.events import Event, of_type
-from harness.util.secrets import Secrets
-from harness.util.text import clip, decode_text
+from harness.text import clip, decode_text
 
 MAX_DIFF_CHARS = 8_000
 MAX_DIFFED_BYTES = 5_000_000

@@ -16,7 +16,7 @@ from harness.files import git, tree
 from harness.files.store import SMALL_BYTES, Store
 from harness.files.version import Version, content_at
 from harness.sandbox import placeholders
-from harness.system.workspace import Workspace
+from harness.workspace import Workspace
 
 # So much is copied of small files, and as much again of large ones. The rest gets hard links.
 MAX_COPIED_BYTES = 1_000_000_000

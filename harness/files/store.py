@@ -19,7 +19,7 @@ from typing import Any
 from harness.errors import Halt
 from harness.files import tree
 from harness.files.version import UNREAD, Version, content_at
-from harness.util.files import DISK_FAULTS, sync, why_not_written
+from harness.files.writing import DISK_FAULTS, sync, why_not_written
 
 SMALL_BYTES = 1_000_000
 

@@ -13,12 +13,11 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
-from harness.files import git, patch, tree
+from harness.events import Event, latest_header, of_type
+from harness.files import git, patch, tree, writing
 from harness.files.record import History, histories, version_in
 from harness.files.store import Store
 from harness.files.version import Version, content_at
-from harness.util import files
-from harness.util.events import Event, latest_header, of_type
 
 EDITED = "it was edited after the run changed it"
 AFTER_CRASH = "it changed after the run had died, so that may be your work"
@@ -182,7 +181,7 @@ class Undo:
             try:
                 self._keep(path, real)
             except OSError as error:
-                problems[path] = files.why_not_written(error)
+                problems[path] = writing.why_not_written(error)
                 del wanted[path]
         problems |= patch.apply(wanted, self._store.source)
         for first in wanted.values():  # A second name would keep a deleted file on the disk.
@@ -230,7 +229,7 @@ class Undo:
         top = self._root if path.is_relative_to(self._root) else path.anchor
         place = self.kept_in / path.relative_to(top)
         self._store.folder.mkdir(mode=0o700, exist_ok=True)
-        for folder in files.missing_folders(place):
+        for folder in writing.missing_folders(place):
             folder.mkdir()
         return place
 

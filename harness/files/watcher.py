@@ -12,15 +12,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
+from harness.events import Event, of_type
 from harness.files import git, other_runs, tree
+from harness.files.ignore import GitIgnore
 from harness.files.record import Content, Recorder, describe, diff_of
 from harness.files.snapshot import Check, Difference, Snapshot
 from harness.files.store import Store, saving
 from harness.files.version import Version, content_at
-from harness.system import liveness
-from harness.system.ignore import GitIgnore
-from harness.system.workspace import Workspace
-from harness.util.events import Event, of_type
+from harness.runs import liveness
+from harness.workspace import Workspace
 
 MAX_DIFFS = 200  # for one command; further files are only named
 HEARTBEAT_SLACK_SECONDS = 1.0

@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from harness.config import ModelConfig, Price
+from harness.deadline import Deadline
+from harness.events import Event
+from harness.files.secrets import Secrets
+from harness.formats.config import ModelConfig, Price
 from harness.history import History
 from harness.models.small_tools import plainer
-from harness.system.processes import Finished
-from harness.util.deadline import Deadline
-from harness.util.events import Event
-from harness.util.secrets import Secrets
-from harness.util.transcript import Message
+from harness.models.transcript import Message
+from harness.sandbox.processes import Finished
 
 FREE = Price(input_per_million=0, output_per_million=0)
 OnText = Callable[[str], None]  # gets each new piece of a reply's text

@@ -12,7 +12,7 @@ from typing import Any
 from harness.models.base import OnText
 from harness.models.next_calls import ANSWER_TOOL, Tool, next_calls
 from harness.models.prompts import shortest
-from harness.util.transcript import Message
+from harness.models.transcript import Message
 
 # Left free to pad its JSON, a small model can write spaces for ever. Lenient leaves a keyword that
 # the grammar lacks, such as uniqueItems, to validation.

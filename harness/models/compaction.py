@@ -8,7 +8,7 @@ from typing import Any
 
 from harness.errors import ModelFailure
 from harness.models.base import Model
-from harness.util.transcript import Transcript, size_of, stub_of
+from harness.models.transcript import Transcript, size_of, stub_of
 
 BYTES_PER_TOKEN = 3  # cautious for English, about right for code and Chinese
 SHORTEST_RESULT = 500  # bytes; a result is never cut below this

@@ -9,11 +9,11 @@ from typing import Any
 import httpx
 
 from harness.errors import InputError, ModelError
+from harness.files.secrets import Secrets
 from harness.models import faults
 from harness.models.reply_size import limited
 from harness.models.request_json import RequestJson
-from harness.util.secrets import Secrets
-from harness.util.text import one_line
+from harness.text import one_line
 
 CONNECT_SECONDS = 10
 NEVER_CONNECTED = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError)

@@ -9,8 +9,8 @@ from harness.models.base import OnText, Reply, Request, Setup
 from harness.models.chunks import Chunks
 from harness.models.hosted import Hosted, response_format
 from harness.models.replies import check_shape
-from harness.util.transcript import Message
-from harness.util.version import __version__
+from harness.models.transcript import Message
+from harness.version import __version__
 
 OPENAI_HEADERS = {
     "OPENAI_ORG_ID": "OpenAI-Organization",

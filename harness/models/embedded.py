@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from harness.config import ModelConfig, Price
 from harness.errors import InputError, ModelError
+from harness.files.secrets import Secrets
+from harness.formats.config import ModelConfig, Price
 from harness.models import weights
 from harness.models.base import FREE, Model, OnText, Reply, Request, Setup
 from harness.models.call_format import CallFormat, showing_the_answer
 from harness.models.engine import Engine
-from harness.system.machine import available_memory
-from harness.util.secrets import Secrets
-from harness.util.text import one_line
+from harness.models.machine import available_memory
+from harness.text import one_line
 
 DEFAULT = "HuggingFaceTB/SmolLM3-3B"
 TINY = "HuggingFaceTB/SmolLM2-135M-Instruct"

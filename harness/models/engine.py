@@ -8,8 +8,8 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from harness.models import weights
-from harness.system.environment import while_starting
-from harness.system.machine import available_memory, used_memory
+from harness.models.machine import available_memory, used_memory
+from harness.sandbox.environment import while_starting
 
 CACHE_SHARE = 1 / 3  # of the memory that is still free once the model is loaded
 QUIET = {"RUST_LOG": "off"}  # or the engine logs to stdout, where the answer goes

@@ -7,13 +7,13 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
-from harness.config import ModelConfig, Price
 from harness.errors import InputError
+from harness.files.secrets import Secrets
+from harness.formats.config import ModelConfig, Price
 from harness.models import prices, served_grammar
 from harness.models.base import FREE, Model, OnText, Reply, Request
 from harness.models.providers import DIRECT_ADDRESSES, HOSTED_DEFAULTS
-from harness.system.environment import own_folder
-from harness.util.secrets import Secrets
+from harness.sandbox.environment import own_folder
 
 # A model on a processor can take minutes to read a prompt, or to write a reply that is sent whole.
 DEFAULT_SILENCE_SECONDS = 600

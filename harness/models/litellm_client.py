@@ -13,7 +13,7 @@ from typing import Any
 from harness.errors import ModelError
 from harness.models import faults
 from harness.models.reply_size import ReplyTooLarge, limited
-from harness.system.environment import while_starting
+from harness.sandbox.environment import while_starting
 
 # litellm reads these as it is imported, and has no other switch for them.
 IMPORT_SETTINGS = {

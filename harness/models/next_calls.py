@@ -8,7 +8,7 @@ import json
 from typing import Any
 
 from harness.models.prompts import files_named
-from harness.util.transcript import Message
+from harness.models.transcript import Message
 
 Tool = dict[str, Any]  # name, description and parameters
 Call = tuple[str, dict[str, Any]]  # a tool's name, and the arguments

@@ -7,15 +7,15 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
-from harness.config import ModelConfig
 from harness.errors import InputError, ModelError
+from harness.files.secrets import Secrets
+from harness.formats.config import ModelConfig
 from harness.models.base import FREE, OnText, Reply, Request, Setup
 from harness.models.chunks import Chunks
 from harness.models.direct import Direct
 from harness.models.reply_size import TextCount
 from harness.models.through_litellm import ThroughLitellm
-from harness.util.secrets import Secrets
-from harness.util.transcript import Message
+from harness.models.transcript import Message
 
 LARGEST_DEFAULT_CONTEXT = 32_768  # Ollama sets memory aside for the whole context.
 DEFAULT_PORT = 11434

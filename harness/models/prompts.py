@@ -11,13 +11,13 @@ from datetime import date, datetime
 from pathlib import PurePosixPath
 from typing import Any
 
+from harness.events import Event, of_type
+from harness.formats.criteria import Criterion, parse_criterion
+from harness.formats.skill_file import Skill
 from harness.models.base import Model
-from harness.parsing.criteria import Criterion, parse_criterion
-from harness.parsing.skill_file import Skill
 from harness.task import Task
+from harness.text import clip, one_line
 from harness.tools import Result
-from harness.util.events import Event, of_type
-from harness.util.text import clip, one_line
 
 SYSTEM_PROMPT = (
     "You carry out the user's task with the tools that you are given. "

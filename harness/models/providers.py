@@ -1,4 +1,4 @@
-"""The providers that the harness knows by name. app/backends.py makes a model from these tables."""
+"""The providers that the harness knows by name, and the class that reaches each."""
 
 # `provider: auto` takes the first of these whose key is set.
 HOSTED_DEFAULTS = {

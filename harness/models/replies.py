@@ -6,9 +6,9 @@ import uuid
 from collections.abc import Collection
 from typing import Any
 
+from harness.formats.arguments import as_json, parse_arguments
 from harness.models.base import Reply, Request
-from harness.parsing.arguments import as_json, parse_arguments
-from harness.parsing.reply_text import holds_call, split_thought
+from harness.models.reply_text import holds_call, split_thought
 
 MAX_NAME_CHARS = 64  # providers refuse longer names
 # How providers say that a reply is whole. Any ending that is not listed here is not trusted.

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from harness.util.transcript import Message
+from harness.models.transcript import Message
 
 
 class RequestJson:

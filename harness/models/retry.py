@@ -5,13 +5,13 @@ import re
 from typing import Any, NamedTuple
 
 from harness.errors import ModelError
+from harness.events import Event
 from harness.history import History
 from harness.models import compaction, prompts
 from harness.models.base import Model, Request
 from harness.models.faults import GARBLED_CALL
-from harness.util.events import Event
-from harness.util.text import one_line
-from harness.util.transcript import STANDARD_FIELDS
+from harness.models.transcript import STANDARD_FIELDS
+from harness.text import one_line
 
 MAX_REFUSED_REQUESTS = 5  # in a row, each changed after the last
 MAX_UNUSABLE_REPLIES = 3  # in a row

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from harness.config import ModelConfig, Price
 from harness.errors import InputError, ModelError, describe_error
+from harness.files.secrets import Secrets
+from harness.formats.config import ModelConfig, Price
+from harness.formats.inputs import read_text
 from harness.models.base import FREE, Model, OnText, Reply, Request, Setup
-from harness.util.inputs import read_text
-from harness.util.secrets import Secrets
-from harness.util.transcript import Message, size_of
+from harness.models.transcript import Message, size_of
 
 ScriptedCall = tuple[str, dict[str, Any]]  # a tool's name, and the arguments
 Script = Callable[[list[Message]], str | ScriptedCall | list[ScriptedCall]]

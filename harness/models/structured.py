@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from harness.parsing.json_reply import conform, extract_json, is_json_schema, validator_for
-from harness.util.deadline import Deadline
+from harness.deadline import Deadline
+from harness.models.json_reply import conform, extract_json, is_json_schema, validator_for
 
 ATTEMPTS = 3
 

@@ -7,16 +7,16 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from harness.config import ModelConfig
 from harness.errors import InputError, ModelError
+from harness.files.secrets import Secrets
+from harness.formats.config import ModelConfig
+from harness.formats.inputs import nearest
 from harness.models import faults, litellm_client, prices
 from harness.models.base import OnText, Reply, Request, Setup
 from harness.models.chunks import NO_ENDING, add_detail
 from harness.models.hosted import Hosted, response_format
 from harness.models.providers import BACKENDS, DIRECT_ADDRESSES, HOSTED_DEFAULTS
 from harness.models.reply_size import TextCount
-from harness.util.inputs import nearest
-from harness.util.secrets import Secrets
 
 # How the names of a provider's settings start, where that is not the provider's own name.
 SETTING_PREFIXES = {"bedrock": ("AWS",), "vertex_ai": ("VERTEX", "GOOGLE"), "huggingface": ("HF",)}

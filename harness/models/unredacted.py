@@ -9,10 +9,10 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from harness.parsing.arguments import Arguments
+from harness.events import Event
+from harness.files.secrets import MARK, Secrets
+from harness.formats.arguments import Arguments
 from harness.tools import Call
-from harness.util.events import Event
-from harness.util.secrets import MARK, Secrets
 
 WRITES_THE_MARK = (
     f"{MARK} stands for a secret that was hidden from you, and this call would put the mark in its"

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from harness.deadline import Deadline
 from harness.errors import ToolError
 from harness.files import tree
+from harness.files.ignore import GitIgnore
 from harness.models.prompts import MAX_NAMES_SHOWN
 from harness.policy import Policy
-from harness.system.ignore import GitIgnore
-from harness.system.workspace import Workspace, is_folder, is_walked
 from harness.tools import Tool
-from harness.util.deadline import Deadline
+from harness.workspace import Workspace, is_folder, is_walked
 
 
 @dataclass(frozen=True)

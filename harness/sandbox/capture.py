@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from harness.files.secrets import Secrets
 from harness.sandbox.output_filter import OutputFilter
-from harness.util.secrets import Secrets
-from harness.util.text import clip
+from harness.text import clip
 
 CHUNK_BYTES = 65_536
 LAST_OUTPUT_SECONDS = 1.0

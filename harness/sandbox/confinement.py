@@ -8,14 +8,14 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.files.secret_files import is_secret_name
 from harness.sandbox import bubblewrap, git, placeholders, stand_ins, toolchains
 from harness.sandbox.outside import Outside
 from harness.sandbox.run_temp import RunTemp
 from harness.sandbox.settings import WAYS, Sandbox
 from harness.sandbox.survey import Findings, Survey, Withholds
 from harness.sandbox.view import View, is_below, outermost, real
-from harness.system.secret_files import is_secret_name
-from harness.system.workspace import Workspace
+from harness.workspace import Workspace
 
 LONG_AGO = 1_000_000_000  # This is the time stamp of a stand-in.
 

@@ -2,7 +2,7 @@
 
 import re
 
-from harness.util.secrets import Secrets
+from harness.files.secrets import Secrets
 
 LONGEST_SEQUENCE = 4_096
 _SEQUENCE = re.compile(

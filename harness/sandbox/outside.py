@@ -10,7 +10,7 @@ from pathlib import Path
 from harness.sandbox import git, toolchains
 from harness.sandbox.settings import Sandbox
 from harness.sandbox.view import follow, is_below, outermost, real
-from harness.system.workspace import Workspace
+from harness.workspace import Workspace
 
 NEVER_NAMED = [Path("/dev"), Path("/proc")]
 Links = dict[Path, Path]

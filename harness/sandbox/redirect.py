@@ -12,9 +12,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from harness.errors import ToolError
+from harness.files.writing import write_atomically
 from harness.sandbox.run_temp import RunTemp
-from harness.system.workspace import Workspace
-from harness.util.files import write_atomically
+from harness.workspace import Workspace
 
 IMPORT_HOOK = Path(__file__).with_name("import_hook.py")
 

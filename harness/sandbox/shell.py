@@ -4,7 +4,7 @@ import os
 import shutil
 
 from harness.errors import ToolError
-from harness.parsing.shell_words import plain_words
+from harness.shell_words import plain_words
 
 SYSTEM_FOLDERS = "/bin:/usr/bin:/usr/local/bin"  # The PATH may hold folders that commands write.
 LONGEST_ARGUMENT = 100_000  # Linux refuses a single argument of 128 KB.

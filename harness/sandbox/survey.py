@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.system.secret_files import is_secret_name
-from harness.system.workspace import NOT_WALKED, Workspace
+from harness.files.secret_files import is_secret_name
+from harness.workspace import NOT_WALKED, Workspace
 
 # Each folder above a guarded file costs a mount, so a much deeper file would stop every command.
 MAX_DEPTH = 100

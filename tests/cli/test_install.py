@@ -159,7 +159,7 @@ def test_only_harness_is_installed_and_no_leftover(installed):
     names = {path.name for path in installed.packages.iterdir()} - {"borrowed.pth"}
     assert names == {"harness", f"agent_harness-{__version__}.dist-info"}
     assert not leftovers_in(installed.packages)
-    code = "from harness.parsing import tool_files; print(tool_files.BUNDLED)"
+    code = "from harness.formats import tool_files; print(tool_files.BUNDLED)"
     bundled = Path(installed.run("python", "-c", code).strip())
     assert bundled == (installed.packages / "harness/bundled").resolve()
 

@@ -8,7 +8,7 @@ import pytest
 from conftest import ROOT, is_alive, wait_until
 from scripted import call, error, reply
 
-from harness.system import liveness
+from harness.runs import liveness
 
 APPEND = """NAME = DESCRIPTION = "append"
 PARAMETERS = {"type": "object", "properties": {"word": {"type": "string"}}}

@@ -13,7 +13,7 @@ from conftest import wait_until
 
 from harness.extras.agent_clis import opencode
 from harness.extras.agent_clis.turn import UNKNOWN
-from harness.system import liveness
+from harness.runs import liveness
 
 pytestmark = pytest.mark.real
 MODELS = {

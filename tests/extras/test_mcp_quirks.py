@@ -11,8 +11,8 @@ from harness.errors import ToolError
 from harness.extras.mcp import schemas
 from harness.extras.mcp.results import text_of
 from harness.extras.mcp.variables import expand
-from harness.parsing.arguments import validate
-from harness.util.secrets import Secrets
+from harness.files.secrets import Secrets
+from harness.formats.arguments import validate
 
 # This stands in for a server, and starts far faster than one made with the SDK.
 STAND_IN = """

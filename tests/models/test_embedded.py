@@ -17,7 +17,7 @@ from harness.models.call_format import CallFormat
 from harness.models.embedded import DEFAULT, TINY
 from harness.models.next_calls import next_calls
 from harness.models.prompts import files_named, system_prompt
-from harness.system.processes import Finished, Processes
+from harness.sandbox.processes import Finished, Processes
 
 GIGABYTE = weights.GIGABYTE
 SIZES = {DEFAULT: 6 * GIGABYTE, TINY: 0.3 * GIGABYTE}

@@ -7,9 +7,9 @@ from conftest import KEY
 from scripted import call, error, reply
 
 from harness.errors import ToolError
+from harness.formats.arguments import validate
+from harness.models.reply_text import holds_call, split_thought
 from harness.models.small_tools import plainer
-from harness.parsing.arguments import validate
-from harness.parsing.reply_text import holds_call, split_thought
 
 READ = call("read_file", path="a")
 WRITE = call("write_file", path="b", content="a guess")

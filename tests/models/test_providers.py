@@ -9,11 +9,11 @@ import pytest
 from conftest import KEY, ROOT
 from scripted import DONE, Raw, Server, Stream, call, chunk, error, reply
 
-from harness.app.backends import create_model
-from harness.config import Limits, ModelConfig
+from harness.files.secrets import Secrets
+from harness.formats.config import Limits, ModelConfig
 from harness.models import prices
 from harness.models.request_json import RequestJson
-from harness.util.secrets import Secrets
+from harness.runs.backends import create_model
 
 LIST = call("list_files")
 THINKING = {"type": "thinking", "thinking": "hm", "signature": "c2ln"}

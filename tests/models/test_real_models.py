@@ -16,16 +16,16 @@ import pytest
 from conftest import KEY, ROOT, wait_until
 
 from harness import logger
-from harness.config import ModelConfig
+from harness.deadline import Clock, Deadline
 from harness.errors import Halt
+from harness.events import of_type
+from harness.files.secrets import Secrets
+from harness.formats.config import ModelConfig
 from harness.models import call_format
 from harness.models.base import Request, Setup
 from harness.models.embedded import DEFAULT, TINY, Embedded
 from harness.models.next_calls import ANSWER_TOOL
 from harness.models.weights import prepare
-from harness.util.deadline import Clock, Deadline
-from harness.util.events import of_type
-from harness.util.secrets import Secrets
 
 pytestmark = pytest.mark.real
 

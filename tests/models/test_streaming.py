@@ -14,7 +14,7 @@ from harness.cli import launch
 from harness.cli.console import Console
 from harness.cli.live_text import LiveText
 from harness.cli.status_line import calls_in_words
-from harness.util.secrets import Secrets
+from harness.files.secrets import Secrets
 
 STATUS = r"\d\d:\d\d  1 model call, 0 tool calls, 0 tokens, \$0\.0000"
 

@@ -13,8 +13,8 @@ from conftest import KEY
 from scripted import call
 
 from harness import tools
-from harness.config import ToolConfig
-from harness.parsing import tool_files
+from harness.formats import tool_files
+from harness.formats.config import ToolConfig
 from tools import edit_file
 
 NUMBER = '{"type": "object", "properties": {"n": {"type": "integer"}}}'

@@ -6,8 +6,8 @@ The model that edits the skill is called the mutator here, and the proposer in t
 from functools import partial
 from typing import Any
 
-from harness.context import Context
-from harness.plan import Plan
+from harness.runs.context import Context
+from harness.runs.plan import Plan
 
 from ..emoji_benchmark.settings import SHARED_PARAMETERS
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from harness.context import Context
+from harness.runs.context import Context
 
 from ..emoji_benchmark import report, score
 from ..emoji_benchmark.play import recall, save

@@ -3,9 +3,9 @@
 import hashlib
 from dataclasses import dataclass
 
-from harness.context import Context
 from harness.errors import InputError
-from harness.util.text import one_line
+from harness.runs.context import Context
+from harness.text import one_line
 
 from ..emoji_benchmark import score, skill
 from ..emoji_benchmark.cases import held_out_name_in, without_held_out

@@ -3,9 +3,9 @@
 import os
 import shutil
 
-from harness.context import Context
 from harness.errors import InputError
-from harness.plan import Plan
+from harness.runs.context import Context
+from harness.runs.plan import Plan
 
 from .. import emoji_benchmark
 from ..emoji_benchmark import backends, report, skill

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from harness.plan import Plan
+from harness.runs.plan import Plan
 
 from ..emoji_benchmark import backends, skill
 from ..emoji_benchmark.backends import Backend

@@ -7,8 +7,8 @@ docs/emoji.md explains the benchmark.
 import json
 from typing import Any
 
-from harness.context import Context
-from harness.plan import Plan
+from harness.runs.context import Context
+from harness.runs.plan import Plan
 
 from . import backends, report, score, skill
 from .cases import is_smoke_test

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from harness.errors import InputError
+from harness.formats.inputs import nearest, suggest
 from harness.models import prices
 from harness.models.providers import BACKENDS, HOSTED_DEFAULTS
-from harness.plan import Plan
-from harness.util.inputs import nearest, suggest
+from harness.runs.plan import Plan
 
 FORM = "provider:tier:label[:model[:reasoning_effort]]"
 TIERS = ("full", "mini")

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from harness.errors import InputError
-from harness.util.inputs import suggest
+from harness.formats.inputs import suggest
 
 KINDS = {"travel": "旅遊", "food": "食物", "culture": "文化"}
 

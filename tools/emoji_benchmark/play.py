@@ -13,11 +13,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from harness.context import Context
+from harness.deadline import run_in_parallel
 from harness.errors import ModelFailure
+from harness.files.writing import write_atomically
 from harness.models.structured import ask_for
-from harness.util.deadline import run_in_parallel
-from harness.util.files import write_atomically
+from harness.runs.context import Context
 
 from . import prompts, score
 from .backends import Backend

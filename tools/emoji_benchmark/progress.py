@@ -2,7 +2,7 @@
 
 import threading
 
-from harness.context import Context
+from harness.runs.context import Context
 
 
 class CallCounter:

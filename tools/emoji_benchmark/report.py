@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from harness.util.text import inline, table
+from harness.text import inline, table
 
 from .prompts import TOP_SCORES
 from .score import Answer, Puzzle, Sample, Summary

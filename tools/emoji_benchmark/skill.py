@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from harness.errors import InputError
-from harness.plan import Plan
-from harness.util.inputs import parse_yaml, read_text
+from harness.formats.inputs import parse_yaml, read_text
+from harness.runs.plan import Plan
 
 NAME = "emoji-witty-zh-tw"
 FOLDER = f".agents/skills/{NAME}"

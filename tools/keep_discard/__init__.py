@@ -7,9 +7,9 @@ folder eara/ turns the file eara.yaml into such settings, and compute/ runs comm
 
 from typing import Any
 
-from harness.context import Context
 from harness.errors import ToolError
-from harness.plan import Plan
+from harness.runs.context import Context
+from harness.runs.plan import Plan
 
 NAME = "keep_discard"
 DESCRIPTION = "Run the experiments that the workspace's eara.yaml describes, and keep real gains."

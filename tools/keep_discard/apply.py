@@ -3,9 +3,9 @@
 import stat
 from pathlib import Path
 
-from harness.context import Context
 from harness.errors import ToolError
-from harness.system.workspace import Workspace
+from harness.runs.context import Context
+from harness.workspace import Workspace
 
 from .repository import Repository
 

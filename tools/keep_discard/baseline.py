@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harness.errors import InputError
 from harness.files.tree import scan, written
-from harness.system.workspace import is_walked
+from harness.workspace import is_walked
 
 from . import guards, noise
 from .bench import Bench

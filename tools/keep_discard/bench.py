@@ -9,10 +9,10 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from harness.context import Context
 from harness.errors import ToolError
-from harness.system.processes import Finished
-from harness.util.text import clip
+from harness.runs.context import Context
+from harness.sandbox.processes import Finished
+from harness.text import clip
 
 from . import commands
 from .compute.jobs import Job, Worker

@@ -8,7 +8,7 @@ import itertools
 import threading
 from collections import Counter
 
-from harness.util.deadline import POLL_SECONDS, Deadline
+from harness.deadline import POLL_SECONDS, Deadline
 
 from .records import Record, last_keep
 

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from harness.util.files import write_atomically
-from harness.util.text import one_line
+from harness.files.writing import write_atomically
+from harness.text import one_line
 
 from . import noise
 from .records import Record, last_keep

@@ -6,14 +6,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from harness.context import Context
+from harness.deadline import run_in_parallel
 from harness.errors import ModelFailure
+from harness.globs import matches
+from harness.models.json_reply import extract_json
 from harness.models.structured import ask_for
-from harness.parsing.json_reply import extract_json
-from harness.services import Conversation
-from harness.system.workspace import Workspace
-from harness.util.deadline import run_in_parallel
-from harness.util.globs import matches
+from harness.runs.context import Context
+from harness.runs.services import Conversation
+from harness.workspace import Workspace
 
 from . import evidence, prompts
 from .copies import workspace_for

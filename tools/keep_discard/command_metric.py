@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from harness.context import MAX_READ_BYTES, Context
 from harness.errors import ToolError
-from harness.system.processes import Finished
-from harness.util.text import CUT_MARK, one_line
+from harness.runs.context import MAX_READ_BYTES, Context
+from harness.sandbox.processes import Finished
+from harness.text import CUT_MARK, one_line
 
 from . import commands
 from .compute.jobs import Job

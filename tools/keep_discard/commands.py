@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from harness.context import Context
-from harness.system.processes import Finished
+from harness.runs.context import Context
+from harness.sandbox.processes import Finished
 
 from .compute.jobs import Job, Result, Worker
 from .records import save_artifact

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from harness.context import Context
-from harness.util.text import clip
+from harness.runs.context import Context
+from harness.text import clip
 
 from . import prompts
 from .records import save_artifact

@@ -4,8 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness import logger
-from harness.context import Context
-from harness.system.workspace import Workspace
+from harness.runs.context import Context
+from harness.workspace import Workspace
 
 from .hidden import hidden_names
 from .linked import standing_for

@@ -7,10 +7,10 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from harness.context import Context
+from harness.deadline import in_background
 from harness.errors import Halt, ToolError, WorkerLost
-from harness.util.deadline import in_background
-from harness.util.text import one_line
+from harness.runs.context import Context
+from harness.text import one_line
 
 from . import noise
 from .board import Board

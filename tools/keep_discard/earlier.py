@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.errors import InputError
-from harness.plan import Plan
-from harness.util.events import Event, latest_header, of_type
+from harness.events import Event, latest_header, of_type
+from harness.runs.plan import Plan
 
 from .records import NOTE, Record, last_keep, record_from
 from .repository import Repository

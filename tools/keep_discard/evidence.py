@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from harness.errors import ToolError
 from harness.models.structured import ask_for
-from harness.services import Conversation
-from harness.system.workspace import Workspace
-from harness.util.text import decode_text, one_line
+from harness.runs.services import Conversation
+from harness.text import decode_text, one_line
+from harness.workspace import Workspace
 
 from .settings import Review
 

@@ -6,7 +6,7 @@ The candidate is the changed version of the files. The incumbent is the best ver
 from pathlib import Path
 
 from harness.errors import WorkerLost
-from harness.util.text import one_line, printable
+from harness.text import one_line, printable
 
 from . import checkers, guards, prompts
 from .board import Board, Overtaken

@@ -3,7 +3,7 @@
 import math
 from statistics import mean
 
-from harness.config import Limits
+from harness.formats.config import Limits
 
 from .noise import STEADY_PAIRS, is_noisy
 from .records import Record

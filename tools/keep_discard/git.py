@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from harness.context import Context
 from harness.errors import ToolError
+from harness.runs.context import Context
 
 MAX_OUTPUT_CHARS = 50_000_000
 OPTIONS = (

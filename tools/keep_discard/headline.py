@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import mean
 from typing import NamedTuple
 
-from harness.context import Context
+from harness.runs.context import Context
 
 from . import noise
 from .pairs import Pairs

@@ -9,7 +9,7 @@ import os
 from functools import cached_property
 from pathlib import Path
 
-from harness.system.workspace import NOT_WALKED
+from harness.workspace import NOT_WALKED
 
 from . import reads
 from .repository import covers

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.util.text import one_line
+from harness.text import one_line
 
 from . import ledger
 from .records import Record

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from harness.errors import InputError
-from harness.util.inputs import read_text
-from harness.util.text import one_line
+from harness.formats.inputs import read_text
+from harness.text import one_line
 
 from .records import Record
 from .settings import Settings

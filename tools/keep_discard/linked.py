@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from harness.context import Context
 from harness.files import tree
-from harness.system.workspace import Workspace
+from harness.runs.context import Context
+from harness.workspace import Workspace
 
 from .compute.jobs import Worker
 from .guards import by_product_pattern

@@ -13,9 +13,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from harness.context import Context
 from harness.errors import Halt, InputError, ModelFailure, ToolError
-from harness.util.text import one_line
+from harness.runs.context import Context
+from harness.text import one_line
 
 from . import apply, earlier, forecast, headline, history, ledger, linked, noise
 from .baseline import measure_baseline

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import mean
 
 from harness.errors import InputError
-from harness.judges import is_test
+from harness.runs.judges import is_test
 
 from . import linked, noise, reads
 from .records import Discard, Record

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from harness.util.text import clip, fenced, one_line
+from harness.text import clip, fenced, one_line
 
 from . import noise
 from .history import DIFFS_FOLDER, History, has_readable_diff

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from harness.context import Context
 from harness.errors import InputError, ToolError
-from harness.services import Conversation
+from harness.runs.context import Context
+from harness.runs.services import Conversation
 
 from . import prompts
 from .copies import workspace_for

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from harness.context import Context
-from harness.util.files import write_atomically
+from harness.files.writing import write_atomically
+from harness.runs.context import Context
 
 from .settings import Measurement
 

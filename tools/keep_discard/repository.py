@@ -11,13 +11,13 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from harness.context import Context
 from harness.errors import ToolError
+from harness.files.secret_files import is_secret_name
 from harness.files.tree import Entry, Stamps, mirror, remove, scan, stamp_at, written
 from harness.files.tree import copy as copy_folder
-from harness.system.secret_files import is_secret_name
-from harness.system.workspace import NOT_WALKED, is_walked
-from harness.util.globs import matches
+from harness.globs import matches
+from harness.runs.context import Context
+from harness.workspace import NOT_WALKED, is_walked
 
 from .git import names_in, run_git
 from .history import DIFFS_FOLDER

@@ -7,7 +7,7 @@ a candidate with, and forgets them with its worker.
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.context import Context
+from harness.runs.context import Context
 
 from . import noise
 from .bench import Bench

@@ -1,8 +1,8 @@
 """Help a small proposer. Left to itself, it edits lines that it has only imagined."""
 
 from harness.files import tree
-from harness.services import Conversation
-from harness.util.text import fenced
+from harness.runs.services import Conversation
+from harness.text import fenced
 
 from . import prompts
 from .repository import covers

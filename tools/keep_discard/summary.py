@@ -7,8 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import quote
 
-from harness.context import Context
-from harness.util.text import clip, dollars, fenced, inline, one_line, table
+from harness.runs.context import Context
+from harness.text import clip, dollars, fenced, inline, one_line, table
 
 from . import noise
 from .headline import headline_of

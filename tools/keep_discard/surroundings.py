@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from harness.context import Context
 from harness.errors import ToolError
+from harness.runs.context import Context
 
 from .git import names_in, run_git
 

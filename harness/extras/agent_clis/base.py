@@ -11,20 +11,20 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 
-from harness.config import ModelConfig
 from harness.errors import ModelError
+from harness.events import of_type
 from harness.extras.agent_clis import report as cli_report
 from harness.extras.agent_clis.output import Outcome
 from harness.extras.agent_clis.rights import Scope
 from harness.extras.agent_clis.turn import Turn, prepare_turn
 from harness.files import tree
+from harness.files.secrets import Secrets
+from harness.formats.config import ModelConfig
 from harness.models.base import Model, OnText, Reply, Request
-from harness.services import Services
-from harness.system.processes import Finished
-from harness.system.workspace import Workspace
-from harness.util.events import of_type
-from harness.util.secrets import Secrets
-from harness.util.text import one_line
+from harness.runs.services import Services
+from harness.sandbox.processes import Finished
+from harness.text import one_line
+from harness.workspace import Workspace
 
 MAX_OUTPUT_CHARS = 50_000_000  # Events carry whole files, and a cut line cannot be parsed.
 WIND_UP_SECONDS = 3

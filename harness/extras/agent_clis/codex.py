@@ -6,11 +6,11 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from harness.events import of_type
 from harness.extras.agent_clis.base import AgentCli
 from harness.extras.agent_clis.output import Outcome, describe_step, exit_error, json_lines
 from harness.extras.agent_clis.turn import Turn
-from harness.system.processes import Finished
-from harness.util.events import of_type
+from harness.sandbox.processes import Finished
 
 # These features act outside its sandbox, or would wait for an unreachable server for ever.
 ALWAYS_OFF = (

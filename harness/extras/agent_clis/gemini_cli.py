@@ -7,14 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from harness.config import ModelConfig
 from harness.errors import InputError
 from harness.extras.agent_clis.base import AgentCli
 from harness.extras.agent_clis.output import Outcome, describe_step, exit_error, json_lines
 from harness.extras.agent_clis.turn import Turn
-from harness.system.processes import Finished
-from harness.util.files import write_atomically
-from harness.util.secrets import Secrets
+from harness.files.secrets import Secrets
+from harness.files.writing import write_atomically
+from harness.formats.config import ModelConfig
+from harness.sandbox.processes import Finished
 
 READING = ["read_file", "list_directory", "glob", "grep_search"]
 WRITING = ["write_file", "replace"]

@@ -11,13 +11,13 @@ from typing import IO, Any
 
 import httpx
 
-from harness.config import ModelConfig
+from harness.deadline import POLL_SECONDS, in_background
 from harness.errors import InputError
 from harness.extras.agent_clis.base import AgentCli
 from harness.extras.agent_clis.output import Outcome, describe_step
 from harness.extras.agent_clis.turn import Turn
-from harness.util.deadline import POLL_SECONDS, in_background
-from harness.util.secrets import Secrets
+from harness.files.secrets import Secrets
+from harness.formats.config import ModelConfig
 
 STATUS_SECONDS = 1
 MAX_ABORTS = 3

@@ -5,9 +5,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from harness.system.processes import Finished
-from harness.util.events import Event
-from harness.util.text import one_line
+from harness.events import Event
+from harness.sandbox.processes import Finished
+from harness.text import one_line
 
 _ERROR_LINE = re.compile(r"\W*error\b", re.IGNORECASE)
 # The first of these arguments that a tool call has says best what the call was about.

@@ -1,8 +1,8 @@
 """The report's section on what agent CLIs did beyond our gate. Made from the journal alone."""
 
+from harness.events import Event, of_type
 from harness.logger import Journal
-from harness.util.events import Event, of_type
-from harness.util.text import inline
+from harness.text import inline
 
 TITLE = "Steps that the gate did not see"
 MAX_TURNS = 20

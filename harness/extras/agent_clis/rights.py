@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
-from harness.config import ModelConfig
 from harness.errors import ToolError
-from harness.parsing.rules import describe
-from harness.services import Services
-from harness.system.secret_files import is_secret_name
-from harness.system.workspace import NOT_WALKED, Workspace
+from harness.files.secret_files import is_secret_name
+from harness.formats.config import ModelConfig
+from harness.rules import describe
+from harness.runs.services import Services
+from harness.workspace import NOT_WALKED, Workspace
 
 Level = Literal["no tools", "read-only", "edit"]
 # A CLI's own tools do the work of all of these, so a rule on any of them concerns it.

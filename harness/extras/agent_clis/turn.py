@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.deadline import Deadline
+from harness.events import Event, of_type
 from harness.extras.agent_clis.rights import Cli, Level, Scope, level_for
+from harness.files.writing import write_atomically
 from harness.models.base import Request
-from harness.util.deadline import Deadline
-from harness.util.events import Event, of_type
-from harness.util.files import write_atomically
-from harness.util.transcript import Message
+from harness.models.transcript import Message
 
 UNKNOWN = (
     "An earlier attempt was interrupted and its outcome is unknown: it may have changed files."

@@ -10,15 +10,15 @@ from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import IO, Any
 
-from harness.config import ToolConfig
+from harness.deadline import in_background
 from harness.errors import InputError, ToolError
 from harness.extras.mcp import schemas
 from harness.extras.mcp.results import text_of
 from harness.extras.mcp.transports import Http, Stdio
-from harness.parsing.path_arguments import with_paths
-from harness.services import Services
+from harness.formats.config import ToolConfig
+from harness.formats.path_arguments import with_paths
+from harness.runs.services import Services
 from harness.tools import Tool
-from harness.util.deadline import in_background
 
 MAX_PAGES = 100
 MAX_NAME_CHARS = 64  # Providers refuse longer names.

@@ -8,12 +8,12 @@ from harness.errors import InputError
 from harness.extras.mcp import schemas
 from harness.extras.mcp.connection import Connection
 from harness.extras.mcp.variables import keep_headers_secret
-from harness.parsing import policy_names
-from harness.parsing.tool_files import discover
-from harness.plan import Plan
-from harness.services import Services
+from harness.formats import policy_names
+from harness.formats.inputs import suggest
+from harness.formats.tool_files import discover
+from harness.runs.plan import Plan
+from harness.runs.services import Services
 from harness.tools import Tool
-from harness.util.inputs import suggest
 
 MAX_TOOLS = 128
 PROVIDERS_WITH_MAX_TOOLS = ("openai", "azure", "groq")

@@ -8,7 +8,7 @@ from typing import IO, Any
 
 from harness.errors import InputError
 from harness.extras.mcp.variables import expand
-from harness.services import Services
+from harness.runs.services import Services
 
 STDERR_BYTES_READ = 10_000
 STDERR_CHARS_SHOWN = 600

@@ -3,9 +3,9 @@
 import re
 from contextlib import suppress
 
-from harness.config import McpServer
 from harness.errors import InputError
-from harness.util.secrets import Secrets
+from harness.files.secrets import Secrets
+from harness.formats.config import McpServer
 
 _VARIABLE = re.compile(r"\$\{(?P<name>[^\W\d]\w*)(?::-(?P<default>[^}]*))?\}")
 

@@ -8,14 +8,14 @@ from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any
 
+from harness.deadline import in_background
 from harness.errors import Halt, InputError
+from harness.formats.inputs import suggest
+from harness.models.json_reply import JSON_SCHEMA, adapter_for, conform, is_python_type
 from harness.models.prompts import system_prompt
 from harness.models.structured import ask_for
-from harness.parsing.json_reply import JSON_SCHEMA, adapter_for, conform, is_python_type
-from harness.services import Conversation, Services
-from harness.system.workspace import Workspace
-from harness.util.deadline import in_background
-from harness.util.inputs import suggest
+from harness.runs.services import Conversation, Services
+from harness.workspace import Workspace
 
 MAIN_AGENT = "main"  # This is the agent that `remind` talks to.
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from types import ModuleType
 
 from harness.errors import Ending, InputError, ModelFailure
+from harness.events import is_program, latest_header
 from harness.extras.programs.auto import Auto
 from harness.extras.programs.state import State
-from harness.services import Services
-from harness.util.events import is_program, latest_header
+from harness.runs.services import Services
 
 
 def by_program(services: Services, program_print: Callable[..., None] | None) -> Ending:

@@ -14,8 +14,8 @@ from typing import Any
 from filelock import FileLock
 
 from harness.errors import InputError
-from harness.util.files import write_atomically
-from harness.util.inputs import read_text
+from harness.files.writing import write_atomically
+from harness.formats.inputs import read_text
 
 FILE_NAME = "auto-state.json"
 MAX_FILE_BYTES = 100_000_000

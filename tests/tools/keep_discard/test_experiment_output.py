@@ -3,7 +3,7 @@
 import pytest
 from experiment_lab import lab_fixture  # noqa: F401
 
-from harness.system.processes import Finished
+from harness.sandbox.processes import Finished
 from tools.keep_discard.command_metric import MetricCommand, _read
 from tools.keep_discard.records import Record
 from tools.keep_discard.settings import MeasureError, Settings

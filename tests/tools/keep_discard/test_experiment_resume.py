@@ -9,7 +9,7 @@ from experiment_lab import lab_fixture  # noqa: F401
 
 from harness import logger
 from harness.logger import Journal
-from harness.system.processes import Processes
+from harness.sandbox.processes import Processes
 
 
 def keep_then_discard(lab):

@@ -8,7 +8,7 @@ from conftest import is_alive, wait_until
 from experiment_lab import lab_fixture, shell, write  # noqa: F401
 from many_workers import at_once, best, two_files
 
-from harness.util.deadline import Deadline
+from harness.deadline import Deadline
 
 TWO = {"workers": 2, "env": {"W": "{worker}"}}
 UNEQUAL = {"workers": 2, "env": {"W": "{worker}", "OFFSET": "{worker}00"}}  # 0 and 100

@@ -7,9 +7,9 @@ anything, never travels.
 import tempfile
 from pathlib import Path
 
-from harness.context import Context
 from harness.errors import InputError
-from harness.system.secret_files import is_secret_name
+from harness.files.secret_files import is_secret_name
+from harness.runs.context import Context
 
 from ..git import names_in, run_git
 

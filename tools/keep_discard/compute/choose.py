@@ -1,6 +1,6 @@
 """Choose the back end that the settings ask for. A remote one is imported only now."""
 
-from harness.context import Context
+from harness.runs.context import Context
 
 from .jobs import Compute
 from .local import LocalCompute

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from harness.system.processes import Finished
+from harness.sandbox.processes import Finished
 
 
 @dataclass(frozen=True)

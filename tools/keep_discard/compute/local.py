@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.context import Context
-from harness.system.processes import Finished
+from harness.runs.context import Context
+from harness.sandbox.processes import Finished
 
 from ..linked import standing_for
 from .jobs import Job, Result

@@ -9,10 +9,10 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.context import Context
+from harness.deadline import Clock, Deadline
 from harness.errors import Halt, InputError, WorkerLost
 from harness.extras.cluster import WORKERS_SECONDS, Cluster
-from harness.util.deadline import Clock, Deadline
+from harness.runs.context import Context
 
 from .options import Parallel
 from .remote import Files, RemoteWorker

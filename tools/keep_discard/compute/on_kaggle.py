@@ -13,10 +13,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.context import Context
 from harness.errors import InputError, WorkerLost
-from harness.system.processes import Finished
-from harness.util.text import one_line
+from harness.runs.context import Context
+from harness.sandbox.processes import Finished
+from harness.text import one_line
 
 from .jobs import Job, Result, Worker
 from .local import LocalWorker

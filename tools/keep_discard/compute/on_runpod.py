@@ -17,9 +17,9 @@ from typing import Any
 
 import runpod
 
-from harness.context import Context
 from harness.errors import InputError, ToolError, WorkerLost
-from harness.util.text import clip, one_line
+from harness.runs.context import Context
+from harness.text import clip, one_line
 
 from .options import Parallel, RunPod
 from .remote import Files, RemoteWorker

@@ -17,12 +17,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from harness.context import Context
 from harness.errors import InputError, WorkerLost
+from harness.runs.context import Context
 from harness.sandbox import redirect
-from harness.system.processes import MAX_OUTPUT_CHARS
-from harness.system.workspace import NOT_WALKED
-from harness.util.text import clip, one_line
+from harness.sandbox.processes import MAX_OUTPUT_CHARS
+from harness.text import clip, one_line
+from harness.workspace import NOT_WALKED
 
 from .. import reads
 from ..git import names_in

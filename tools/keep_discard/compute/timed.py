@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 from harness.errors import WorkerLost
-from harness.util.text import one_line
+from harness.text import one_line
 
 from .jobs import Result
 

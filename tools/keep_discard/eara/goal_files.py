@@ -1,8 +1,8 @@
 """Read the files in which the user tells the models more about the goal."""
 
 from harness.errors import InputError, ToolError
-from harness.system.workspace import Workspace
-from harness.util.inputs import read_text
+from harness.formats.inputs import read_text
+from harness.workspace import Workspace
 
 from .keys import Eara
 from .reader import FILE_NAME

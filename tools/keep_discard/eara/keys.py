@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_core import PydanticCustomError
 
-from harness.config import Amount, Count, Section, Size, Word, one_of
-from harness.util.inputs import nearest
+from harness.formats.config import Amount, Count, Section, Size, Word, one_of
+from harness.formats.inputs import nearest
 
 TYPO_LIKENESS = 0.8
 STANDARD_GATES = ("build", "lint", "test", "no_regression")  # in the order in which they run

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import InputError
-from harness.plan import Plan
+from harness.runs.plan import Plan
 
 from .. import earlier, forecast, ledger
 from ..hidden import hidden_names

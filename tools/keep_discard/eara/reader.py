@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from harness.config import parse
 from harness.errors import InputError
-from harness.util.inputs import parse_yaml, read_text
+from harness.formats.config import parse
+from harness.formats.inputs import parse_yaml, read_text
 
 from .. import prompts
 from .keys import Eara, TrainingDialect, Version2

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from harness.util.inputs import read_text
+from harness.formats.inputs import read_text
 
 from .. import prompts
 from ..settings import FileRule, Review

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import judges
 from harness.errors import InputError
-from harness.system.workspace import Workspace
+from harness.runs import judges
+from harness.workspace import Workspace
 
 from ..repository import covers
 from ..settings import Gate

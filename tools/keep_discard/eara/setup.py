@@ -10,9 +10,9 @@ from typing import Any
 
 from markdown_it import MarkdownIt
 
-from harness.context import Context
 from harness.errors import InputError
-from harness.plan import Plan
+from harness.runs.context import Context
+from harness.runs.plan import Plan
 
 from ..command_metric import MetricCommand
 from ..records import read_records

@@ -7,8 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from harness.errors import InputError
-from harness.plan import Plan
-from harness.util.inputs import read_text
+from harness.formats.inputs import read_text
+from harness.runs.plan import Plan
 
 from ..compute.options import Kaggle, Parallel, RunPod
 from .keys import Eara

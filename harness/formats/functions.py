@@ -1,0 +1,114 @@
+"""Give a plain typed function the shape of a tool's file. Pydantic makes its schema."""
+
+import inspect
+import re
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Annotated, Any, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+
+from harness.errors import InputError, ToolError, describe_error
+from harness.formats.path_arguments import MARK, is_path_argument
+from harness.formats.tool_files import invoke
+
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
+_FIRST_SECTION = re.compile(r"^(Args:|Arguments:|Parameters:|Returns:|Raises:|:param )", re.M)
+_PREFIX = "argument_"  # It spares a name such as `json` or `copy` a clash with pydantic's own.
+_OUT_OF_REACH = ("$defs", "additionalProperties", "prefixItems", "propertyNames")
+_BY_NAME = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+
+
+def as_module(function: Callable[..., Any]) -> SimpleNamespace:
+    """Raises InputError if no model could call the function."""
+    name = getattr(function, "__name__", "")
+    if not callable(function) or not _NAME.fullmatch(name):
+        raise InputError(f"tools: {function!r} is no function with a plain name")
+    docstring = inspect.getdoc(function) or ""
+    try:
+        shape = _arguments_of(function, docstring)
+        schema = _plain(shape.model_json_schema())
+    except Exception as error:
+        raise InputError(f"tools: {name}: {describe_error(error).splitlines()[0]}") from None
+    if _hides_a_path(schema):
+        raise InputError(
+            f"tools: {name}: the gate cannot see a Path inside a model, a dict or a tuple;"
+            " make it an argument of its own, or a list"
+        )
+
+    def execute(context: object, **arguments: Any) -> Any:
+        try:
+            typed = shape.model_validate(arguments)
+        except ValidationError as invalid:
+            error = invalid.errors()[0]
+            raise ToolError(f"{'.'.join(map(str, error['loc']))}: {error['msg']}") from None
+        values = {key.removeprefix(_PREFIX): value for key, value in typed}
+        return invoke(function, values, context)
+
+    return SimpleNamespace(
+        NAME=name,
+        DESCRIPTION=_FIRST_SECTION.split(docstring)[0].strip() or name,
+        PARAMETERS=schema,
+        READ_ONLY=getattr(function, "READ_ONLY", False),
+        RISK=getattr(function, "RISK", "low"),
+        execute=execute,
+    )
+
+
+def _arguments_of(function: Callable[..., Any], docstring: str) -> type[BaseModel]:
+    hints = get_type_hints(function, include_extras=True)
+    fields: dict[str, Any] = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        if name == "context":
+            if hints.get(name) in (str, int, float, bool):
+                raise InputError("a parameter named `context` gets the run's context; rename it")
+            continue
+        if parameter.kind not in _BY_NAME:
+            raise InputError(f"the parameter '{name}' cannot be given by its name")
+        default = ... if parameter.default is parameter.empty else parameter.default
+        field = Field(alias=name, **_described(name, docstring))
+        fields[_PREFIX + name] = (Annotated[hints.get(name, Any), field], default)
+    return create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
+
+
+def _described(name: str, docstring: str) -> dict[str, Any]:
+    """Find `name: text`, `name (type): text` or `:param name: text`, with its indented lines."""
+    entry = rf"^( *)(?::param )?{name}(?: \(.*?\))?: *(.+(?:\n\1 +\S.*)*)"
+    found = re.search(entry, docstring, re.MULTILINE)
+    return {"description": " ".join(found[2].split())} if found else {}
+
+
+def _plain(schema: Any) -> Any:
+    """Drop the titles, which cost tokens and say nothing. Mark each `Path` for the gate."""
+    if isinstance(schema, list):
+        return [_plain(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    plain = {}
+    for key, value in schema.items():
+        if key != "title" or not isinstance(value, str):
+            plain[key] = value if key in ("default", "enum", "const") else _plain(value)
+    if plain.get("format") in ("path", "file-path", "directory-path"):
+        del plain["format"]
+        plain[MARK] = True
+    for choice in plain.get("anyOf", []):
+        while isinstance(choice, dict) and "items" in choice:
+            choice = choice["items"]
+        if isinstance(choice, dict) and choice.get(MARK):
+            plain[MARK] = True
+    return plain
+
+
+def _hides_a_path(schema: Any, is_out_of_reach: bool = False) -> bool:
+    """Is there a `Path` where the gate does not look for marks, and knows it by no name?"""
+    if isinstance(schema, list):
+        return any(_hides_a_path(item, is_out_of_reach) for item in schema)
+    if not isinstance(schema, dict):
+        return False
+    if is_out_of_reach and schema.get(MARK):
+        return True
+    for key, value in schema.items():
+        is_known_by_name = is_out_of_reach and is_path_argument(key)
+        if not is_known_by_name and _hides_a_path(value, is_out_of_reach or key in _OUT_OF_REACH):
+            return True
+    return False

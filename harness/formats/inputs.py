@@ -1,0 +1,117 @@
+"""Read the files that users write. An error names the file, the line and the likely fix."""
+
+import difflib
+import io
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from harness.errors import InputError
+from harness.text import NOT_UTF8
+
+MAX_FILE_BYTES = 256_000
+MAX_NESTING = 32
+MAX_YAML_VALUES = 20_000
+
+
+def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
+    """Read a UTF-8 file of a sensible size, or raise an InputError that says what is wrong."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(max_bytes + 1)  # A pipe or a device does not tell its size.
+        if len(data) > max_bytes:
+            raise InputError(f"{path}: is larger than the limit of {max_bytes:,} bytes")
+        text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: {NOT_UTF8}; save it as UTF-8") from None
+    if "\0" in text:
+        raise InputError(f"{path}: {NOT_UTF8}; save it as UTF-8")
+    return text
+
+
+def plain_spaces(text: str) -> str:
+    """Replace the no-break spaces of pasted text, which YAML and Markdown do not see as spaces."""
+    return text.replace("\xa0", " ")
+
+
+def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """Return the known name that `word` is most likely a misspelling of, if there is one."""
+    by_lower_case = {name.lower(): name for name in known}
+    plain = unicodedata.normalize("NFKC", word).lower()  # This undoes full-width letters.
+    close = difflib.get_close_matches(plain, by_lower_case, n=1, cutoff=cutoff)
+    return by_lower_case[close[0]] if close else None
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    names = list(known)
+    match = nearest(word, names)
+    if match:
+        return f"did you mean '{match}'?"
+    return f"choose from: {', '.join(names) or 'none'}"
+
+
+def parse_yaml(text: str, where: object) -> dict[str, Any]:
+    """Parse a YAML mapping. An empty file counts as an empty mapping."""
+    text = plain_spaces(text)
+    try:
+        _check_shape(yaml.compose(text, yaml.SafeLoader), where)
+        data = yaml.safe_load(text)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise InputError(f"{where}:{line}: not valid YAML: {error.problem}") from None
+    except RecursionError:
+        raise InputError(f"{where}: is nested deeper than {MAX_NESTING} levels") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{where}: not valid YAML: {error}") from None
+    if not isinstance(data, dict | None):
+        raise InputError(f"{where}: expected lines of the form `key: value`")
+    return data or {}
+
+
+def _check_shape(root: yaml.Node | None, where: object) -> None:
+    """Refuse YAML that is too deep or too large, or that repeats a key.
+
+    This runs before aliases expand, since a small file can expand without bound. A repeated key
+    would silently replace the first one, which might be a list of blocked tools.
+    """
+    waiting = [(root, 1)]
+    for _ in range(MAX_YAML_VALUES):
+        if not waiting:
+            return
+        node, depth = waiting.pop()
+        if depth > MAX_NESTING:
+            raise InputError(f"{where}: is nested deeper than {MAX_NESTING} levels")
+        if isinstance(node, yaml.SequenceNode):
+            waiting += [(item, depth + 1) for item in node.value]
+        elif isinstance(node, yaml.MappingNode):
+            seen = set()
+            for key, value in node.value:
+                location = f"{where}:{key.start_mark.line + 1}"
+                if not isinstance(key, yaml.ScalarNode):
+                    raise InputError(f"{location}: a key must be a plain word")
+                if key.value in seen:
+                    raise InputError(f"{location}: '{key.value}' is given twice; merge the two")
+                seen.add(key.value)
+                waiting.append((value, depth + 1))
+    raise InputError(f"{where}: holds more than {MAX_YAML_VALUES:,} values, aliases included")
+
+
+def line_of(text: str, keys: Iterable[str | int]) -> int:
+    """Follow a path of keys into a YAML text, and return the line of the last one that exists."""
+    node = yaml.compose(plain_spaces(text), yaml.SafeLoader)
+    line = 0
+    for wanted in keys:
+        if isinstance(node, yaml.MappingNode):
+            for key, value in node.value:
+                if key.value == wanted:
+                    node = value
+                    line = key.start_mark.line
+        elif isinstance(node, yaml.SequenceNode) and isinstance(wanted, int):
+            node = node.value[wanted]
+            line = node.start_mark.line
+    return line + 1

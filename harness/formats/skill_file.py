@@ -1,0 +1,54 @@
+"""Agent Skills: a folder with a SKILL.md, whose front matter says what the skill is for."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.errors import InputError
+from harness.formats.inputs import parse_yaml, read_text, suggest
+
+FILE_NAME = "SKILL.md"
+MAX_DESCRIPTION_CHARS = 1_024
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
+_DESCRIPTION_LINE = re.compile(r"^description:(.*)$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Skill:
+    name: str
+    description: str
+    body: str
+    folder: Path
+
+
+def find_skill(name: str, places: Sequence[Path]) -> Skill:
+    """Read the skill of this name from the first of these folders that has it."""
+    files: dict[str, Path] = {}
+    for place in places:
+        for file in sorted(place.glob(f"*/{FILE_NAME}")):
+            files.setdefault(file.parent.name, file)
+    if name not in files:
+        raise InputError(f"skills: no '{name}/{FILE_NAME}' in {places[0]}; {suggest(name, files)}")
+    file = files[name]
+    folder = file.parent.resolve()
+    if file.resolve().parent != folder:  # It goes to a model, and could be a link to any file.
+        raise InputError(f"{file}: is a link that leads out of the skill's folder")
+    text = read_text(file)
+    front = _FRONT_MATTER.match(text)
+    description = _description(front[1], file) if front else ""
+    if not front or not description:
+        raise InputError(f"{file}: its front matter needs a `description`")
+    return Skill(name, description[:MAX_DESCRIPTION_CHARS], text[front.end() :].strip(), folder)
+
+
+def _description(front_matter: str, file: Path) -> str:
+    """Only this key is read. `allowed-tools` in particular grants nothing."""
+    try:
+        description = parse_yaml(front_matter, file).get("description") or ""
+    except InputError:  # Many skills have an unquoted colon there, which other agents accept.
+        line = _DESCRIPTION_LINE.search(front_matter)
+        if not line:
+            raise
+        description = line[1]
+    return " ".join(str(description).split())

@@ -1,0 +1,150 @@
+"""A run in a thread of its own, for a caller in Python. Every method is safe from any thread."""
+
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Callable, Generator, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import ExitStack
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+from harness import report
+from harness.approval import Person
+from harness.errors import Halt, InputError
+from harness.events import Event, open_question
+from harness.runs import inbox
+from harness.runs.options import Options, Origin
+from harness.runs.plan import Plan
+from harness.runs.prepare import prepare
+from harness.runs.services import Services
+from harness.runs.supervise import open_run, supervise
+
+Printer = Callable[[Services], Callable[..., None]]  # makes the `print` of a program
+
+
+class RunHandle:
+    """What `harness.start` returns. `await handle` is `handle.result()` for asyncio."""
+
+    def __init__(
+        self, options: Options, environment: Mapping[str, str], person: Person, printer: Printer
+    ) -> None:
+        self._environment = environment
+        self._person = person
+        self._printer = printer
+        self._changed = threading.Condition()
+        self._speaking = threading.Lock()
+        self._events: list[Event] = []
+        plan = prepare(options, environment)
+        # By the time of a follow-up, the caller may be in another folder.
+        self._options = replace(
+            options,
+            file=options.file and plan.file,
+            config=None,
+            origin=Origin(plan.project.file, plan.project.is_trusted, plan.workspace.root),
+        )
+        plan.project.make_folders(plan.workspace.root)
+        self._folder = plan.project.new_run()
+        self.id = self._folder.name
+        self._start(plan, resume=False)
+
+    def events(self) -> "Events":
+        """The journal's events from the first on, as they come, for `for` or `async for`."""
+        return Events(self._event_at)
+
+    def say(self, text: str) -> None:
+        """Steer the run, answer it or follow up on it. `result` then waits for what follows."""
+        if not text.strip():
+            raise InputError("say: the text is empty")
+        with self._speaking:
+            plan = self._services.plan
+            text = plan.secrets.redact(text.strip())
+            listens = not plan.is_program and not plan.task.driver
+            if listens and inbox.leave_if_running(self._folder, text):
+                return
+            if listens:
+                self._outcome.exception()  # It has ended, and its thread is about to say so.
+            question = open_question(self._events) if self._outcome.done() else None
+            if not question and not listens:
+                raise InputError("code drives this run, so it takes no message unless it waits")
+            plan = prepare(self._options, self._environment)
+            inbox.leave(self._folder, text, question["key"] if question else None)
+            self._start(plan, resume=True)
+
+    def stop(self) -> None:
+        """End the run as Ctrl-C would. This returns at once."""
+        self.deadline.end(Halt("interrupted", "stopped on request"))
+
+    def result(self, timeout: float | None = None) -> dict[str, Any]:
+        """Wait for the end, and return what `run --json` prints. Raises TimeoutError if late."""
+        return self._outcome.result(timeout)
+
+    def __await__(self) -> Generator[Any, None, dict[str, Any]]:
+        return asyncio.wrap_future(self._outcome).__await__()
+
+    def _start(self, plan: Plan, resume: bool) -> None:
+        stack = ExitStack()
+        self._services = stack.enter_context(open_run(plan, self._person, self._folder, resume))
+        self._services.journal.subscribe(self._add)
+        self.deadline = self._services.deadline
+        self._outcome: Future[dict[str, Any]] = Future()
+        self._outcome.set_running_or_notify_cancel()
+        # This is no daemon, so Python does not exit before the run has its report.
+        threading.Thread(target=self._run, args=[stack, self._outcome], name=self.id).start()
+
+    def _run(self, stack: ExitStack, outcome: "Future[dict[str, Any]]") -> None:
+        try:
+            with stack:
+                events = supervise(self._services, self._printer(self._services))
+            outcome.set_result(report.result(events))
+        except BaseException as error:
+            outcome.set_exception(error)
+        with self._changed:
+            self._changed.notify_all()
+
+    def _add(self, event: Event) -> None:
+        with self._changed:
+            self._events.append(event)
+            self._changed.notify_all()
+
+    def _event_at(self, index: int, timeout: float | None) -> Event | None:
+        """Wait for an event. None means that the run ended before it."""
+        with self._changed:
+            if not self._changed.wait_for(
+                lambda: index < len(self._events) or self._outcome.done(), timeout
+            ):
+                raise TimeoutError
+            # It is a copy, because the run's own state is made of these.
+            return deepcopy(self._events[index]) if index < len(self._events) else None
+
+
+class Events:
+    def __init__(self, event_at: Callable[[int, float | None], Event | None]) -> None:
+        self._event_at = event_at
+        self._next = 0
+
+    def __iter__(self) -> Iterator[Event]:
+        return self
+
+    def __next__(self) -> Event:
+        event = self._take(None)
+        if event is None:
+            raise StopIteration
+        return event
+
+    async def __aiter__(self) -> AsyncIterator[Event]:
+        while True:
+            try:
+                event = self._take(0)
+            except TimeoutError:
+                await asyncio.sleep(0.02)
+                continue
+            if event is None:
+                return
+            yield event
+
+    def _take(self, timeout: float | None) -> Event | None:
+        event = self._event_at(self._next, timeout)
+        if event is not None:
+            self._next += 1
+        return event

@@ -1,0 +1,398 @@
+"""Read and check all that a run needs, before it spends anything. `--dry-run` stops after this."""
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from harness import memory
+from harness.errors import InputError, ToolError
+from harness.files.secrets import Secrets
+from harness.formats import params, settings, tool_files
+from harness.formats.arguments import Arguments
+from harness.formats.config import (
+    Config,
+    Limits,
+    ModelConfig,
+    ModelSpec,
+    PolicyConfig,
+    PolicyFile,
+    ToolConfig,
+    parse,
+)
+from harness.formats.criteria import parse_criterion
+from harness.formats.inputs import read_text
+from harness.formats.program_file import check_program
+from harness.models.base import Model
+from harness.policy import Policy
+from harness.runs import confine, past_runs, trust, validate
+from harness.runs.backends import check_caps, create_model
+from harness.runs.guidance import with_guidance
+from harness.runs.options import Options
+from harness.runs.plan import Plan
+from harness.runs.project import (
+    CONFIG_NAME,
+    DEFAULT_POLICY,
+    GUEST_PATHS,
+    USUAL_PATHS,
+    Project,
+    from_own_folder,
+)
+from harness.runs.toolset import own_tools, with_tools
+from harness.sandbox.environment import own_folder
+from harness.task import Task, parse_task
+from harness.tools import Tool
+from harness.workspace import Workspace
+
+DEFAULT_TOOLS = (
+    *("read_file", "write_file", "edit_file", "list_files", "search_files"),
+    *("run_shell", "web_search", "summarize"),
+)
+CHECKOUT = tool_files.PACKAGE.parent
+PROMPT_NAME = "(prompt)"  # stands where a task's file name would
+EDITS = ("write_file", "edit_file")
+Layers = dict[str, PolicyFile]
+
+
+def prepare(
+    options: Options,
+    environment: Mapping[str, str],
+    driver_arguments: Callable[[Tool | None], Arguments] = lambda driver: {},
+    dry_run: bool = False,
+) -> Plan:
+    """Make the plan for a task or a program. Raises InputError for all that is wrong with it."""
+    plan = with_params(_prepare_unfilled(options, environment, dry_run), options.params)
+    return _ready_to_start(plan, driver_arguments)
+
+
+def prepare_shared(options: Options, environment: Mapping[str, str], dry_run: bool = False) -> Plan:
+    """Make a plan for many runs, each of which fills in its own parameters."""
+    return _ready_to_start(_prepare_unfilled(options, environment, dry_run), lambda driver: {})
+
+
+def _prepare_unfilled(options: Options, environment: Mapping[str, str], dry_run: bool) -> Plan:
+    project, path, source, task = _read(options)
+    project.refuse_links(GUEST_PATHS if project.is_guest else USUAL_PATHS)
+    config = _resolved_config(project.config, task, options, is_program=path.suffix == ".py")
+    given = settings.as_config(options.settings, config)
+    config = _with_settings(config, given, options.max_cost)
+    project = replace(project, config=config)
+    secrets = project.secrets(environment)
+    layers = _policy_layers(project, task, path, given.policy)
+    workspace = _workspace(project, task, path, layers, options, environment)
+    secrets.spare([Path.cwd(), project.file, project.file.parent, path, workspace.root])
+    secrets.spare([*workspace.protected, *workspace.hidden, project.report("any").parent])
+    if isinstance(options.model, Model):
+        model = options.model
+        check_caps(model, config.budget)
+        config = config.model_copy(update={"model": model.config})
+    else:
+        model = create_model(config.model, secrets, config.budget)
+
+    plan = Plan(
+        file=path,
+        source=source,
+        project=project,
+        config=config,
+        task=task,
+        secrets=secrets,
+        policy=Policy(layers, workspace),
+        workspace=workspace,
+        model=model,
+        other_model=partial(_other_model, model.config, secrets, config),
+        criteria=tuple(map(parse_criterion, task.criteria)),
+        memories=_memories(project),
+        prompt=options.prompt,
+        flags=_flags(options, project, workspace),
+        dry_run=dry_run,
+    )
+    plan.warnings.extend(_left_out(plan))
+    validate.hints(plan)
+    plan = with_guidance(with_tools(plan, options.tools))
+    validate.prose(plan)
+    validate.rules(plan.policy, plan.tools)
+    return replace(plan, sandbox=confine.sandbox_for(plan))
+
+
+def with_params(plan: Plan, given: Mapping[str, str]) -> Plan:
+    """Fill in the parameters. A task that declares none keeps any `{{text}}` as it is."""
+    declared = plan.task.settings.params
+    if plan.is_program or (plan.prompt and given):  # These have no front matter.
+        declared = dict.fromkeys(given)
+    values = params.resolve(declared or {}, given, plan.file.name)
+    plan = replace(plan, params=values, flags={**plan.flags, "params": dict(given)})
+    if declared is not None:
+        try:
+            text = params.fill(plan.task.text, values)
+            cannot_do = [params.fill(item, values) for item in plan.task.cannot_do]
+            root = plan.workspace.root
+            criteria = tuple(params.fill_criterion(each, values, root) for each in plan.criteria)
+        except InputError as error:
+            raise InputError(f"{plan.file.name}: {error}") from None
+        task = replace(plan.task, text=text, cannot_do=cannot_do)
+        plan = replace(plan, task=task, criteria=criteria)
+    validate.criteria(plan)
+    return plan
+
+
+def _ready_to_start(plan: Plan, driver_arguments: Callable[[Tool | None], Arguments]) -> Plan:
+    if plan.task.driver:
+        driver = plan.tools[plan.task.driver.text]
+        return _with_driver(replace(plan, driver_arguments=driver_arguments(driver)), driver)
+    driver_arguments(None)  # Without a driver, any further flag is an error.
+    if not plan.is_program:  # A driver or a program may bring models of its own.
+        problem = plan.model.problem()
+        if problem and (unread := _unread_keys(plan.project)):
+            problem += f"; {unread}"
+        plan.need(problem)
+    return plan
+
+
+def driver_of(options: Options) -> Tool | None:
+    """The task's driver, if it has one that can be found."""
+    project, _, _, task = _read(options)
+    if not task.driver:
+        return None
+    file = tool_files.discover(own_tools(project)).get(task.driver.text)
+    return Tool.load(task.driver.text, file, ToolConfig()) if file else None
+
+
+def _read(options: Options) -> tuple[Project, Path, str, Task]:
+    """Find the project, and return it with the task's path, its source and its parts."""
+    if options.file is None:
+        project = _project(options)
+        # The text may be pasted from anywhere, so nothing in it can set a command or a right.
+        source = options.prompt or ""
+        task = Task(text=source, criteria=list(options.checks))
+        return project, project.file.with_name(PROMPT_NAME), source, task
+
+    source, path = read_text(Path(options.file)), Path(options.file).resolve()
+    if path.suffix == ".py":
+        check_program(source, options.file)
+        if options.checks:
+            raise InputError("--check is for tasks; a program decides for itself when it is done")
+        task = Task()
+    else:
+        task = parse_task(source, options.file)
+        task.criteria += options.checks
+    return _project(options), path, source, task
+
+
+def _project(options: Options) -> Project:
+    origin = options.origin
+    if options.config or not origin:
+        return Project.for_task(options.config, options.file, options.is_guest)
+    is_trusted = origin.is_trusted or bool(trust.answer_for(origin.config.parent))
+    return Project.load(origin.config, is_trusted, options.is_guest, options.own_config)
+
+
+def _recalls(project: Project) -> bool:
+    """In a folder that is not trusted, only a memory file that the user named is read."""
+    return project.is_trusted or project.config.memory.file not in (*USUAL_PATHS, *GUEST_PATHS)
+
+
+def _memories(project: Project) -> tuple[str, ...]:
+    if not _recalls(project):
+        return ()
+    return tuple(memory.recall(project.memory, project.config.memory.max_entries))
+
+
+def _left_out(plan: Plan) -> list[str]:
+    """Warn of the files of an untrusted folder that the user may expect to apply."""
+    project = plan.project
+    if project.is_trusted:
+        return []
+    names = [project.file.name, DEFAULT_POLICY]
+    if not _recalls(project):
+        names.append(project.config.memory.file)
+    warnings = []
+    if found := [name for name in names if project.path(name).is_file()]:
+        warnings.append(f"not used, as this folder is not trusted: {', '.join(found)}; see `trust`")
+    found_no_key = plan.config.model.provider == "auto" and plan.model.config.provider == "local"
+    if found_no_key and (unread := _unread_keys(project)):
+        warnings.append(f"no key is set, so the local model answers; {unread}")
+    return warnings
+
+
+def _unread_keys(project: Project) -> str:
+    if project.is_trusted or not project.path(".env").is_file():
+        return ""
+    return "this folder's .env is not read, and `agent-harness trust` would use it"
+
+
+def _flags(options: Options, project: Project, workspace: Workspace) -> dict[str, Any]:
+    return {
+        "prompt": options.prompt,
+        "model_flag": None if isinstance(options.model, Model) else options.model,
+        "workspace_flag": workspace.root if options.workspace else None,
+        "check_flags": options.checks,
+        "max_cost_flag": options.max_cost,
+        "function_tools": [getattr(function, "__name__", "") for function in options.tools],
+        "is_guest": project.is_guest,
+        "settings": options.settings,
+    }
+
+
+def read_policy(file: Path) -> PolicyFile:
+    return parse(PolicyFile, read_text(file), file)
+
+
+def _model_config(spec: ModelSpec) -> ModelConfig:
+    try:
+        return ModelConfig.model_validate(spec)
+    except ValidationError as error:
+        raise InputError(f"model {spec!r}: {error.errors()[0]['msg']}") from None
+
+
+def _other_model(own: ModelConfig, secrets: Secrets, config: Config, spec: ModelSpec) -> Model:
+    return create_model(own.switched_to(_model_config(spec)), secrets, config.budget)
+
+
+def _resolved_config(config: Config, task: Task, options: Options, is_program: bool) -> Config:
+    """Lay the task's front matter, and then `--model`, over the project's config."""
+    model = config.model.switched_to(task.settings.model)
+    if options.model and not isinstance(options.model, Model):
+        model = model.switched_to(_model_config(options.model))
+    budget = config.budget.overridden_by(task.settings.budget)
+
+    tools = config.tools
+    if tools is None:
+        tools = dict.fromkeys(DEFAULT_TOOLS)
+        if not is_program and not task.driver:  # Those are meant to run without anybody.
+            tools["ask_user"] = None
+    if task.settings.skills:
+        tools = {"read_skill": None} | tools
+    tools = {getattr(function, "__name__", ""): None for function in options.tools} | tools
+    return config.model_copy(update={"model": model, "budget": budget, "tools": tools})
+
+
+def _with_settings(config: Config, given: Config, max_cost: float | None) -> Config:
+    """Lay `--set`, and then `--max-cost`, over all else."""
+    config = config.below(given)
+    if given.policy.file:
+        policy = config.policy.model_copy(update={"file": given.policy.file})
+        config = config.model_copy(update={"policy": policy})
+    if max_cost is not None:
+        config = config.below(Config(budget=Limits(max_cost_usd=max_cost)))
+    return config
+
+
+def _policy_layers(project: Project, task: Task, file: Path, given: PolicyConfig) -> Layers:
+    """The layers by where each came from, the most specific first."""
+    layers = _written_policies(project, task)
+    # Edits ask, unless the list of what asks is emptied or their risk is declared to be low.
+    is_emptied = any(
+        "require_approval" in layer.model_fields_set and not layer.require_approval
+        for layer in (given, *layers.values())
+    )
+    if not is_emptied:
+        tools = project.config.tools or {}
+        edits = [name for name in EDITS if (tools.get(name) or ToolConfig()).risk != "low"]
+        layers["the default policy"] = PolicyFile(require_approval=edits)
+    if given.model_fields_set:
+        layers = {name: settings.overruled(layer, given) for name, layer in layers.items()}
+        layers = {settings.FLAG: given, **layers}
+    blocked = [name.text for name in task.blocked]
+    return {
+        f'"Cannot do" of {file.name}': PolicyFile(
+            block=blocked, may_change=task.settings.may_change
+        ),
+        **layers,
+    }
+
+
+def _written_policies(project: Project, task: Task) -> Layers:
+    """The task's policy, then the project's, and then the user's own."""
+    layers: Layers = {}
+    if name := task.settings.policy:
+        if not project.is_trusted and not os.path.isabs(os.path.expanduser(name)):
+            raise InputError(
+                f"the task's policy {name} would come from {project.file.parent}, which is not"
+                " trusted; start in the task's own project, or run `agent-harness trust`"
+            )
+        layers[name] = read_policy(project.path(name))
+    layers[project.file.name] = project.config.policy
+    shared = project.config.policy.file
+    if not shared and project.is_trusted and project.path(DEFAULT_POLICY).is_file():
+        shared = DEFAULT_POLICY
+    if shared:
+        layers[shared] = read_policy(project.path(shared))
+    own = project.own.policy
+    if own.model_fields_set:
+        layers[str(own_folder() / CONFIG_NAME)] = own
+    if own.file:
+        layers[own.file] = from_own_folder(read_policy(Path(own.file)))
+    return layers
+
+
+def _workspace(
+    project: Project,
+    task: Task,
+    file: Path,
+    layers: Layers,
+    options: Options,
+    environment: Mapping[str, str],
+) -> Workspace:
+    """The workspace, with all that steers the harness protected, and credentials hidden."""
+    root = _root(project, task, layers, options)
+    protected = project.own_files()
+    for policy in (task.settings.policy, project.config.policy.file, project.own.policy.file):
+        if policy:
+            protected.append(project.path(policy))
+    if (own_folder() / CONFIG_NAME).is_symlink():  # as into a repository of dotfiles
+        protected.append((own_folder() / CONFIG_NAME).resolve())
+    if options.file is not None:
+        protected.append(file)
+        # A config beside the task, or above it, would apply to the task's next run.
+        protected += [
+            folder / CONFIG_NAME for folder in file.parents if root in (folder, *folder.parents)
+        ]
+    own_code = [tool_files.PACKAGE, tool_files.SHIPPED, Path(sys.prefix).resolve()]
+    own_code.append((project.file.parent if project.has_config else CHECKOUT) / "agent.py")
+    for path in own_code:
+        if path.exists() and not root.is_relative_to(path):
+            protected.append(path)
+
+    for path in (*protected, own_folder()):
+        if root.is_relative_to(path):
+            raise InputError(f"the workspace {root} lies in {path}, which no tool may change")
+    if root.exists() and not root.is_dir():
+        raise InputError(f"the workspace {root} is not a folder")
+    granted = [project.path(name) for layer in layers.values() for name in layer.readable]
+    earlier = past_runs.hidden_before(project, root)
+    hidden = [*project.private_files(), *confine.secrets_in(root, environment, earlier, granted)]
+    return Workspace(root, tuple(protected), tuple(hidden))
+
+
+def _root(project: Project, task: Task, layers: Layers, options: Options) -> Path:
+    if options.origin and options.origin.workspace:
+        root = options.origin.workspace
+        if options.workspace and not root.is_dir():
+            raise InputError(f"the workspace '{root}' is not a folder")
+        return root
+    if options.workspace is not None:
+        root = Path(options.workspace).expanduser().resolve()
+        if not options.workspace or not root.is_dir():
+            raise InputError(f"the workspace '{options.workspace}' is not a folder")
+        return root
+    named = [layers.get(settings.FLAG, PolicyFile()).workspace_root, task.settings.workspace]
+    named += [layer.workspace_root for layer in layers.values()]
+    name = next(filter(None, named), "." if project.is_guest else "workspace")
+    project.refuse_links([name])
+    return project.path(name)
+
+
+def _with_driver(plan: Plan, driver: Tool) -> Plan:
+    """Check the driver's arguments, and let its own `check` hook look at the plan."""
+    try:
+        arguments = driver.validate(dict(plan.driver_arguments))
+        if not hasattr(driver.module, "check"):
+            return plan
+        return replace(plan, driver_notes=tuple(driver.module.check(plan, **arguments) or ()))
+    except ToolError as error:
+        raise InputError(str(error)) from None

@@ -1,0 +1,186 @@
+"""A run from its first event to its report, however it ends."""
+
+import errno
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from harness import evaluator, logger, report
+from harness.approval import BY_NOBODY, Person
+from harness.deadline import Clock, Deadline, let_workers_finish
+from harness.errors import EXIT_CODES, Ending, Halt, InputError, ModelFailure, describe_error
+from harness.events import Event, drop_torn_line, encode, of_type
+from harness.files import tree, writing
+from harness.logger import Journal
+from harness.runs import confine, liveness, modes, output
+from harness.runs.beginning import begin
+from harness.runs.conversations import open_conversation
+from harness.runs.inbox import Inbox
+from harness.runs.plan import Plan
+from harness.runs.services import Services
+
+LAST_LOOK_SECONDS = 0.5
+UNWIND_SECONDS = 0.3
+MAX_TOUCHED_NAMES = 200
+
+
+@contextmanager
+def open_run(
+    plan: Plan, person: Person, folder: Path | None = None, resume: bool = False
+) -> Iterator[Services]:
+    """Take the run's lock and build its services. To resume, fold the old events into them."""
+    confine.check_commands_can_run(plan, person)
+    plan.workspace.root.mkdir(parents=True, exist_ok=True)
+    plan.project.make_folders(plan.workspace.root)
+    folder = folder or plan.project.new_run()
+    # The inbox closes last, so whoever waits for it finds that the run has ended.
+    with closing(Inbox(folder, person)) as with_inbox, liveness.owning(folder):
+        liveness.stop_request(folder).unlink(missing_ok=True)
+        path = folder / logger.FILE_NAME
+        past = plan.project.events(folder) if resume else []
+        if resume and drop_torn_line(path):
+            plan.warnings.append("the journal's last line was cut short, and is dropped")
+        clock = Clock(past[-1]["elapsed"] if past else 0)
+        journal = Journal(path, plan.secrets, clock)
+        services = Services(plan, folder, journal, clock, with_inbox)
+        services.open_conversation = partial(open_conversation, services)
+        journal.restore(past)
+        services.unredacted.resume(past)
+        _subscribe_flat_logs(services)
+        try:
+            yield services
+        finally:
+            journal.close()
+
+
+def supervise(services: Services, program_print: Callable[..., None] | None = None) -> list[Event]:
+    """Do the work, end all that it started, and write the report. Returns the run's events."""
+    journal = services.journal
+    try:
+        begin(services)
+        before = services.plan.workspace.scan()
+        ending = _watch(services, lambda: modes.work(services, program_print))
+        _wind_up(services)
+        _record_last_changes(services, before)
+        services.approver.person.hold_messages(True)
+        if services.messages_for("main"):
+            services.warn("the run ended before the model heard your message; it will on `resume`")
+        ending = _noting_denials(services, ending)
+        ending = ending._replace(exit_code=ending.exit_code or EXIT_CODES[ending.outcome])
+        with journal.transaction():
+            journal.write("run_finished", **ending._asdict(), **_noting_disk(ending))
+            journal.close()
+        report.write(journal.events)
+    except (Halt, OSError) as fault:
+        _end_unrecorded(services, fault)
+    journal.wait_for_observers()
+    return journal.events
+
+
+def _end_unrecorded(services: Services, fault: Halt | OSError) -> None:
+    """The disk takes no more. The caller still learns how the run ended, and `resume` can go on."""
+    journal = services.journal
+    if isinstance(fault, OSError) and fault.errno not in writing.DISK_FAULTS:
+        raise fault
+    reason = str(fault)
+    if isinstance(fault, OSError):
+        reason = f"the run's files cannot be written: {writing.why_not_written(fault)}"
+    if not journal.events:
+        raise OSError(errno.ENOSPC, reason)
+    with suppress(Halt):
+        _wind_up(services)
+    ending = Ending("error", reason=reason, exit_code=EXIT_CODES["error"])
+    journal.tell("run_finished", **ending._asdict(), disk_fault=True)
+
+
+def _noting_disk(ending: Ending) -> dict[str, bool]:
+    is_full = ending.outcome == "error" and "disk is full" in ending.reason
+    return {"disk_fault": True} if is_full else {}
+
+
+def _watch(services: Services, work: Callable[[], Ending]) -> Ending:
+    """Do the work in another thread. This one only watches, so nothing can keep it from ending."""
+    stop_request = liveness.stop_request(services.folder)
+
+    def stay_in_touch() -> None:
+        services.changes.beat()
+        if stop_request.exists():
+            services.deadline.end(Halt("interrupted", "stopped on request"))
+
+    try:
+        return services.deadline.run(work, meanwhile=stay_in_touch)
+    except Halt as halt:
+        return Ending(halt.outcome, reason=str(halt), exit_code=halt.exit_code)
+    except InputError as error:
+        return Ending("bad_input", reason=str(error))
+    except ModelFailure as error:
+        return Ending("model_failure", reason=str(error))
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in writing.DISK_FAULTS:
+            return Ending("error", reason=writing.why_not_written(error))
+        return Ending("error", reason=traceback.format_exc())
+
+
+def _wind_up(services: Services) -> None:
+    services.deadline.end(Halt("interrupted", "the run has ended"))
+    let_workers_finish(services.deadline.clock, UNWIND_SECONDS)
+    for model in list(services.models.values()):
+        if model not in services.borrowed:
+            model.close()
+    services.processes.end_all()
+    while services.clean_ups:
+        try:
+            services.clean_ups.pop()()
+        except Exception as error:
+            services.warn(f"a tool could not clean up: {describe_error(error)}")
+    output.finish(services.output)
+
+
+def _record_last_changes(services: Services, before: tree.Stamps) -> None:
+    """Record what a command that was cut short did, and name all else that changed by any means."""
+    late = Halt("error", "late")
+    grace = Deadline(Clock(), LAST_LOOK_SECONDS, late)
+    try:
+        services.changes.finish(grace.check)
+    except Halt as halt:
+        if halt is not late:
+            raise
+        services.warn("the last command changed many files; `status` completes the list of them")
+
+    workspace = services.plan.workspace
+    touched = []
+    for name in tree.written(before, workspace.scan()):
+        if not workspace.protects(workspace.root / name):
+            touched.append(name)
+    if touched:
+        names = touched[:MAX_TOUCHED_NAMES]
+        services.journal.write("files_touched", names=names, count=len(touched))
+
+
+def _noting_denials(services: Services, ending: Ending) -> Ending:
+    events = services.journal.events
+    answers = [event["answer"] for event in of_type(events, "approval")]
+    note = "calls were denied for want of a terminal to ask at; --yes would allow them"
+    if ending.outcome == "done" and evaluator.could_change_nothing(events):
+        return ending._replace(outcome="not_done", reason=f"nothing was changed, since {note}")
+    if BY_NOBODY not in answers or services.approver.person.approves_all:
+        return ending
+    return ending._replace(reason=f"{ending.reason}; {note}" if ending.reason else note)
+
+
+def _subscribe_flat_logs(services: Services) -> None:
+    """Copy tool and model events to the files that all runs share, if the config names any."""
+    settings = services.plan.config.logging
+    for prefix, name in [("tool_", settings.tool_calls), ("model_", settings.llm_calls)]:
+        if name:
+            path = services.plan.project.path(name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            services.journal.subscribe(partial(_append, path, prefix, services.id))
+
+
+def _append(path: Path, prefix: str, run_id: str, event: Event) -> None:
+    if event["type"].startswith(prefix):
+        with path.open("ab", buffering=0) as file:
+            file.write(encode({"run": run_id, **event}))

@@ -1,0 +1,98 @@
+"""Find the mistakes in a plan that would look like a limit and not be one."""
+
+import re
+from collections.abc import Collection, Mapping
+
+from harness.errors import InputError, ToolError
+from harness.formats import policy_names
+from harness.formats.criteria import WORD_LIMITS, needs_a_run, parse_criterion
+from harness.formats.inputs import suggest
+from harness.formats.path_arguments import declares_a_path
+from harness.policy import Policy
+from harness.runs.plan import Plan
+from harness.tools import Tool
+
+_SECTION_HEADING = re.compile(r"(?im)^[#* ]*(Allowed tools|Cannot do|Done means)[*: ]*$")
+
+
+def criteria(plan: Plan) -> None:
+    """Refuse a criterion about a file that no check may look at."""
+    for criterion in plan.criteria:
+        if criterion.kind in ("judged", "passes"):
+            continue
+        if criterion.kind in WORD_LIMITS and not criterion.value.isdecimal():
+            raise InputError(f"{plan.file}: {criterion.value} is not declared under `params`")
+        try:
+            plan.workspace.resolve(criterion.subject)
+        except ToolError as error:
+            raise InputError(f'{plan.file}: "Done means": {error}') from None
+
+
+def hints(plan: Plan) -> None:
+    """Refuse a command that looks like a check and would never run. Warn of other such lines."""
+    for criterion in plan.criteria:
+        if criterion.kind == "judged" and needs_a_run(criterion.text):
+            raise InputError(
+                f'a model cannot run anything, so it cannot judge "{criterion.text}"; write a'
+                " command as in '`make test` passes', or a whole sentence about what can be read"
+            )
+    for item in plan.task.stray_criteria:
+        where = f"{plan.file.name}:{item.number}"
+        problem = f'{where}: not checked, as it is not under "Done means": {item.text}'
+        if parse_criterion(item.text).kind == "passes":
+            raise InputError(f"{problem}; move it there, or say it in other words")
+        plan.warnings.append(problem)
+    if plan.prompt and (heading := _SECTION_HEADING.search(plan.prompt)):
+        plan.warnings.append(
+            f'"{heading[1]}" enforces nothing in the text of -p; use --check, or a task file'
+        )
+
+
+def tool_names(plan: Plan, needed: list[str], defined: Collection[str]) -> None:
+    """Check each tool name in the task, the policies and the config against the tool files."""
+    task, config, configured = plan.task, plan.config, plan.configured_tools
+    named = list(task.allowed or [])
+    if task.driver:
+        named.append(task.driver)
+    for line, name in named:
+        if name in configured or config.server_of(name):
+            continue
+        hint = suggest(name, configured)
+        if name in defined:
+            hint = f"list it under `tools:` in {plan.project.file.name}"
+        raise InputError(f"{plan.file}:{line}: unknown tool '{name}'; {hint}")
+
+    known = {*defined, *configured}
+    plan.warnings.extend(
+        policy_names.check_names(plan.policy.layers, known, config.mcp, plan.places_of_blocks())
+    )
+    for name in needed:
+        if name not in defined and not config.server_of(name):
+            hint = suggest(name, defined)
+            raise InputError(f"{plan.project.file}: tools.{name}: no file defines it; {hint}")
+
+
+def prose(plan: Plan) -> None:
+    # "Never use run_shell" looks like a block, and is only a request.
+    for prose in plan.task.not_enforced(plan.configured_tools):
+        for name in plan.configured_tools:
+            if "_" in name and name in prose:
+                plan.warnings.append(
+                    f"not enforced: {prose} (to block {name}, start with its name)"
+                )
+                break
+
+
+def rules(policy: Policy, tools: Mapping[str, Tool]) -> None:
+    """A `path` rule for run_shell looks like a guard, and would never match."""
+    for name, tool in tools.items():
+        for source, rule in policy.rules_for(name):
+            if rule.tool != name:
+                continue
+            if rule.path and not declares_a_path(tool.parameters):
+                raise InputError(
+                    f"{source}: {name} has no `path` for a rule to match; if an argument of it"
+                    f" holds one, name that in the config, as tools.{name}.paths: [argument]"
+                )
+            if rule.command and "command" not in tool.parameters.get("properties", {}):
+                raise InputError(f"{source}: {name} has no `command` for a rule to match")

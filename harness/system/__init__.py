@@ -1,1 +1,0 @@
-"""The machine: the workspace, the project folder, processes and the sandbox."""
