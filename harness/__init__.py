@@ -8,8 +8,8 @@ from harness.errors import InputError, ModelError, ToolError
 from harness.version import __version__
 
 if TYPE_CHECKING:  # All else is imported late, so that `--help` does not pay for it.
+    from harness.model import Script
     from harness.models.base import Model
-    from harness.models.scripted import Script
     from harness.runs.handle import RunHandle
 
 __all__ = [

@@ -7,11 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from harness.deadline import Clock
 from harness.errors import BoundToFail, Halt
-from harness.files.secrets import Secrets
-from harness.logger import Event, Journal
-from harness.sandbox.settings import CURES
+from harness.events import Event
+from harness.logger import Journal
 from harness.tools import Verdict
 
 # The answers that no person gave. The journal keeps them apart from a real yes or no.
@@ -90,12 +88,10 @@ class Nobody(Person):
 class Approver:
     """Asks one question at a time, records each answer, and remembers "always"."""
 
-    def __init__(self, person: Person, journal: Journal, secrets: Secrets, clock: Clock) -> None:
+    def __init__(self, person: Person, journal: Journal, waits: bool) -> None:
         self.person = person
-        self.waits = False  # whether an approval that nobody can give ends the run as waiting
+        self.waits = waits  # whether an approval that nobody can give ends the run as waiting
         self._journal = journal
-        self._secrets = secrets
-        self._clock = clock
         self._always: set[str] = set()
         self._heard: set[str] = set()
         self._one_at_a_time = threading.Lock()
@@ -136,13 +132,6 @@ class Approver:
             return Verdict("denied", NO_TERMINAL)
         return Verdict("denied", f"the user said no: {answer.text}".removesuffix(": "))
 
-    def refusal_to_grant(self, needed: str, command: str) -> str | None:
-        """Ask a person to let one command out of the sandbox. Returns why not, unless they do."""
-        verdict = self.ask(f"A command {needed}", command, lambda: f"$ {command}", True)
-        if verdict.allowed:
-            return None
-        return f"it would run {needed}: {verdict.reason}; {CURES[needed]}"
-
     def ask_openly(self, text: str) -> Answer:
         """Get an answer in the user's own words, or end the run as waiting for one."""
         with self._one_at_a_time:
@@ -150,12 +139,12 @@ class Approver:
 
     def put(self, question: Question) -> Answer:
         """Put any question to the person. The wait is not charged to the wall limit."""
-        with self._clock.paused():
-            return self.person.ask(replace(question, text=self._secrets.redact(question.text)))
+        with self._journal.clock.paused():
+            return self.person.ask(replace(question, text=self._journal.redact(question.text)))
 
     def _get(self, question: Question, may_wait: bool) -> Answer:
         """An answer that `say` has left counts only for the very question that was shown."""
-        key = hashlib.sha256(ascii(self._secrets.redact(question.text)).encode()).hexdigest()
+        key = hashlib.sha256(ascii(self._journal.redact(question.text)).encode()).hexdigest()
         for message in self.unheard():
             if message.answers == key:
                 answer = question.read(message.text) or Answer("no", message.text)

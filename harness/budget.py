@@ -6,10 +6,41 @@ from typing import Any
 
 from harness.deadline import POLL_SECONDS, Deadline
 from harness.errors import Halt
-from harness.formats.config import Limits, Price
-from harness.logger import Event, Journal
+from harness.events import Event
+from harness.logger import Journal
 
 SMALLEST_REPLY = 16  # tokens; less is not worth a call
+
+
+@dataclass(frozen=True)
+class Limits:
+    """None lifts a limit."""
+
+    max_llm_calls: int | None = 100  # each request that may have been billed
+    max_tool_calls: int | None = 200  # refused calls count too
+    max_wall_seconds: float | None = 1800
+    max_total_tokens: int | None = None
+    max_cost_usd: float | None = None
+    warn_at_percentage: float = 80
+
+
+@dataclass(frozen=True)
+class Price:
+    input_per_million: float  # dollars
+    output_per_million: float
+
+    def of(self, input_tokens: int, output_tokens: int) -> float:
+        cost = input_tokens * self.input_per_million + output_tokens * self.output_per_million
+        return cost / 1e6
+
+    def output_tokens_for(self, dollars: float) -> float:
+        """Return how many tokens of output that much money buys."""
+        if self.output_per_million:
+            return dollars / self.of(0, 1)
+        return math.inf if dollars >= 0 else 0
+
+
+FREE = Price(0, 0)
 
 
 @dataclass

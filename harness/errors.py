@@ -1,5 +1,8 @@
 """The ways in which things go wrong, and the ways in which a run ends."""
 
+import errno
+import traceback
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -13,6 +16,12 @@ EXIT_CODES = {
     "model_failure": 4,
     "waiting": 5,
     "interrupted": 130,
+}
+DISK_FAULTS = {
+    errno.ENOSPC: "the disk is full",
+    errno.EDQUOT: "your disk quota is used up",
+    errno.EROFS: "the disk is read-only",
+    errno.EFBIG: "it has reached the largest size that a file may have",
 }
 
 
@@ -81,6 +90,26 @@ class Halt(BaseException):
         super().__init__(reason)
         self.outcome = outcome
         self.exit_code = exit_code or EXIT_CODES[outcome]
+
+
+def ending_of_work(work: Callable[[], Ending]) -> Ending:
+    """Do a run's work, and say how it ended, whatever it raises."""
+    try:
+        return work()
+    except Halt as halt:
+        return Ending(halt.outcome, reason=str(halt), exit_code=halt.exit_code)
+    except InputError as error:
+        return Ending("bad_input", reason=str(error))
+    except ModelFailure as error:
+        return Ending("model_failure", reason=str(error))
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in DISK_FAULTS:
+            return Ending("error", reason=why_not_written(error))
+        return Ending("error", reason=traceback.format_exc())
+
+
+def why_not_written(error: OSError) -> str:
+    return DISK_FAULTS.get(error.errno or 0, str(error.strerror))
 
 
 def describe_error(error: BaseException) -> str:

@@ -1,7 +1,29 @@
-"""A journal event: its form on disk, and the questions that many readers ask of a list of them."""
+"""An event: one recorded fact, and one line of a journal.
+
+Each has a `type`, the `time`, and the seconds that have `elapsed` of the run. An event of a
+conversation names it under `conversation`. These are the types that the core writes, in the order
+of a run, with their main fields:
+
+    run_started, run_resumed  run, model, and the settings that are in force
+    conversation              model, system, tools
+    turn                      text; by_user if the user said it
+    model_request             request, max_tokens, and the tokens and cost_usd that are reserved
+    model_reply               request, message, tokens, cost_usd; problem if it is unusable
+    model_error               request, error, may_be_billed, retry_in
+    nudge                     text: a correction from the harness itself
+    code_call                 id, tool, arguments: a call that code makes, and no model
+    tool_call                 id, tool, and the gate's action and reason
+    approval                  subject, answer
+    waiting                   text: a question that nobody is there to answer
+    tool_started              id, tool
+    tool_result               id, tool, status, content
+    stuck                     the model only repeats itself
+    checks                    checks: each with criterion, met, by and evidence
+    warning                   text
+    run_finished              outcome, answer, reason, exit_code
+"""
 
 import json
-from pathlib import Path
 from typing import Any
 
 from harness.errors import InputError
@@ -11,7 +33,7 @@ Event = dict[str, Any]
 
 
 def encode(event: Event) -> bytes:
-    return json.dumps(event, ensure_ascii=False, default=str).encode() + b"\n"
+    return json.dumps(event, ensure_ascii=False, default=str).encode(errors="replace") + b"\n"
 
 
 def decode(line: bytes, where: str) -> Event:
@@ -27,13 +49,6 @@ def decode(line: bytes, where: str) -> Event:
     return event
 
 
-def drop_torn_line(journal: Path) -> bool:
-    """Remove a last line that a crash cut short, and return whether there was one."""
-    with journal.open("rb+") as file:
-        data = file.read()
-        return file.truncate(data.rfind(b"\n") + 1) < len(data)
-
-
 def of_type(events: list[Event], *types: str) -> list[Event]:
     return [event for event in events if event["type"] in types]
 
@@ -43,71 +58,9 @@ def latest_header(events: list[Event]) -> Event:
     return of_type(events, "run_started", "run_resumed")[-1]
 
 
-def is_program(events: list[Event]) -> bool:
-    return bool(latest_header(events)["file"].endswith(".py"))
-
-
 def ending_of(events: list[Event]) -> Event:
     """How a run that is not running ended."""
     last = of_type(events, "run_started", "run_resumed", "run_finished")[-1]
     if last["type"] == "run_finished":
         return last
     return {"outcome": "crashed", "answer": "", "reason": "its process died without a last word"}
-
-
-def model_of(events: list[Event]) -> str:
-    """The run's model: the planned one, unless another had to take its place."""
-    label = ""
-    for event in of_type(events, "run_started", "run_resumed", "model_replaced"):
-        if event["type"] != "model_replaced" or event["planned"] == label:
-            label = event["model"]
-    return label
-
-
-def answered_without_tools(events: list[Event]) -> bool:
-    """Did the model answer from its own head, though it had tools and nothing checked it?"""
-    if latest_header(events)["criteria"] or is_program(events) or of_type(events, "tool_call"):
-        return False
-    if any(turn["steps"] for turn in of_type(events, "cli_turn_ended")):
-        return False
-    had_tools = any(opened["tools"] for opened in of_type(events, "conversation"))
-    return had_tools and ending_of(events)["outcome"] == "done"
-
-
-def open_question(events: list[Event]) -> Event | None:
-    """The question that the run is waiting on, if it is waiting."""
-    if ending_of(events)["outcome"] != "waiting":
-        return None
-    return of_type(events, "waiting")[-1]
-
-
-def leftovers_of(events: list[Event]) -> dict[str, str]:
-    """What tools made outside the run and have not cleared, by name, with their advice on each."""
-    latest = {event["name"]: event["advice"] for event in of_type(events, "leftover")}
-    return {name: advice for name, advice in latest.items() if advice}
-
-
-def say_words(events: list[Event]) -> list[str]:
-    """The arguments of the command that answers a waiting run."""
-    is_approval = of_type(events, "waiting")[-1]["choices"]
-    return ["say", "yes" if is_approval else "YOUR ANSWER", latest_header(events)["run"]]
-
-
-def held_before(events: list[Event]) -> list[str]:
-    """The criteria that code found met, and that were so before the run too."""
-    evaluations = of_type(events, "checks")
-    seen = [text for event in of_type(events, "held_before") for text in event["criteria"]]
-    # A command cannot always be tried beforehand. But if the run only read, it passed before too.
-    did_nothing = not _had_effects(events)
-    held = []
-    for check in evaluations[-1]["checks"] if evaluations else []:
-        if check["met"] and check["by"] == "code" and (check["criterion"] in seen or did_nothing):
-            held.append(check["criterion"])
-    return held
-
-
-def _had_effects(events: list[Event]) -> bool:
-    """Did anything run that is not read-only?"""
-    read_only = {tool["name"] for tool in latest_header(events)["tools"] if tool["read_only"]}
-    started = {event["tool"] for event in of_type(events, "tool_started")}
-    return bool(started - read_only or of_type(events, "cli_turn"))

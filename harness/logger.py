@@ -7,37 +7,42 @@ called a fold. To resume a run is to apply its old events again, and then to app
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from harness.deadline import Clock
-from harness.errors import Halt, InputError
-from harness.events import Event, decode, encode
-from harness.files.secrets import Secrets
-from harness.files.writing import why_not_written, write_all
-from harness.observers import Observers
+from harness.errors import EXIT_CODES, Ending, Halt, InputError, why_not_written
+from harness.events import FORMAT, Event, decode, encode
 
 FILE_NAME = "journal.jsonl"
 
 
 class Journal:
-    def __init__(self, path: Path, secrets: Secrets, clock: Clock) -> None:
+    def __init__(
+        self,
+        path: Path,
+        redact: Callable[[Any], Any] = lambda value: value,
+        clock: Clock | None = None,
+    ) -> None:
+        self.redact = redact  # takes the API keys out of a text, a list or a dict
+        self.clock = clock or Clock()
         self.events: list[Event] = []
         # The `apply` of each piece of state: the histories, the budget and the approvals.
         self.folds: list[Callable[[Event], None]] = []
         self.failure: Halt | None = None  # why it can no longer be written
-        self._observers = Observers()
-        self._secrets = secrets
-        self._clock = clock
+        self._observers: list[Callable[[Event], None]] = []
+        self._unseen: deque[Event] = deque()  # by the observers
+        self._delivering = threading.Lock()
         self._file = path.open("ab", buffering=0)
         self._lock = threading.RLock()
         self._open_transactions = 0
 
     def subscribe(self, observer: Callable[[Event], None]) -> None:
         """Pass each new event to `observer`, such as the console, in order and outside the lock."""
-        self._observers.add(observer)
+        self._observers.append(observer)
 
     def restore(self, past: list[Event]) -> None:
         """Resume: apply the events that `read` found. No observer sees them, and nothing reruns."""
@@ -46,7 +51,14 @@ class Journal:
 
     def begin(self, **settings: Any) -> None:
         """Write this process's first event, with the config and policy that are in force now."""
-        self.write("run_resumed" if self.events else "run_started", **settings)
+        self.write("run_resumed" if self.events else "run_started", format=FORMAT, **settings)
+
+    def finish(self, ending: Ending, **fields: Any) -> None:
+        """Write the last event. A thread that outlives the run can write no more."""
+        ending = ending._replace(exit_code=ending.exit_code or EXIT_CODES[ending.outcome])
+        with self.transaction():
+            self.write("run_finished", **ending._asdict(), **fields)
+            self.close()
 
     def write(self, type: str, **fields: Any) -> Event:
         """Store an event and then apply it. Callers write the event before its effect happens.
@@ -58,19 +70,21 @@ class Journal:
                 raise self.failure or Halt("interrupted", "the run has ended")
             event = self._event(type, fields)
             with self._ending_the_run_on_failure():
-                write_all(self._file, encode(event))
+                line = encode(event)
+                while line:  # A disk that is nearly full may take only a part.
+                    line = line[self._file.write(line) :]
             self.apply(event)
-            self._observers.queue(event)
+            self._unseen.append(event)
         return event
 
     def _event(self, type: str, fields: dict[str, Any]) -> Event:
-        stamp = {"time": round(time.time(), 3), "elapsed": round(self._clock.elapsed(), 3)}
-        return {"type": type, **stamp, **self._secrets.redact(fields)}
+        stamp = {"time": round(time.time(), 3), "elapsed": round(self.clock.elapsed(), 3)}
+        return {"type": type, **stamp, **self.redact(fields)}
 
     def tell(self, type: str, **fields: Any) -> None:
         """Show the observers a last event that the disk has no room for."""
         self.events.append(self._event(type, fields))
-        self._observers.queue(self.events[-1])
+        self._unseen.append(self.events[-1])
 
     def sync(self) -> None:
         """Force the events onto the disk. That is slow, so do it only before a lasting effect."""
@@ -106,14 +120,27 @@ class Journal:
                 self._open_transactions -= 1
             outermost = self._open_transactions == 0
         if outermost:  # A slow observer must not hold up the other threads.
-            self._observers.deliver()
+            self.deliver()
 
     def close(self) -> None:
         with self._lock:
             self._file.close()
 
-    def wait_for_observers(self) -> None:
-        self._observers.deliver(wait=True)
+    def deliver(self, wait: bool = False) -> None:
+        """Pass the new events to the observers, unless another thread is doing that already.
+
+        With `wait`, return only once every event has been seen.
+        """
+        while self._delivering.acquire(blocking=wait):
+            try:
+                while self._unseen:
+                    event = self._unseen.popleft()
+                    for observer in self._observers:
+                        observer(event)
+            finally:
+                self._delivering.release()
+            if not self._unseen:  # One may have come in just before the release.
+                return
 
 
 def read(path: Path) -> list[Event]:
@@ -123,3 +150,10 @@ def read(path: Path) -> list[Event]:
     if not events or events[0]["type"] != "run_started":
         raise InputError(f"{path}: the run ended before it began; start it again")
     return events
+
+
+def drop_torn_line(journal: Path) -> bool:
+    """Remove a last line that a crash cut short, and return whether there was one."""
+    with journal.open("rb+") as file:
+        data = file.read()
+        return file.truncate(data.rfind(b"\n") + 1) < len(data)

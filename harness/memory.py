@@ -1,23 +1,26 @@
 """Notes that outlast a run. The model may propose one, but only a person can add it."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
-from harness.formats import markdown
-from harness.formats.inputs import read_text
 from harness.text import one_line
 
-MAX_FILE_BYTES = 10_000_000
 MAX_NOTE_CHARS = 500
 _PROPOSAL = re.compile(r"^[ \t]*(?:[-*] )?\**MEMORY\**:\**[ \t]*(\S.*)$", re.MULTILINE)
 
 
-def recall(file: Path, max_entries: int) -> list[str]:
+def _list_items(file: Path) -> list[str]:
+    return re.findall(r"^- (.+)$", file.read_text(encoding="utf-8"), re.MULTILINE)
+
+
+def recall(
+    file: Path, max_entries: int, read: Callable[[Path], list[str]] = _list_items
+) -> list[str]:
     """Return the newest notes, which are the last items of the file, for the system prompt."""
     if not file.is_file() or not max_entries:
         return []
-    notes = [item.text for item in markdown.items(read_text(file, MAX_FILE_BYTES))]
-    return notes[-max_entries:]
+    return read(file)[-max_entries:]
 
 
 def proposed_in(answer: str) -> list[str]:

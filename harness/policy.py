@@ -1,18 +1,41 @@
 """The gate. Every tool call passes `Policy.decide` before it may run."""
 
-from collections.abc import Callable, Collection
+import shlex
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
-from typing import NamedTuple
+from pathlib import Path, PurePosixPath
+from typing import Literal, NamedTuple
 
 from harness.errors import ToolError
-from harness.formats.arguments import Arguments
-from harness.formats.config import Action, PolicyFile, Rule
-from harness.rules import covers_command, covers_paths, describe
-from harness.shell_words import plain_words
-from harness.tools import Tool
+from harness.globs import matches
+from harness.shell_words import commands_in, plain_words
+from harness.tools import Arguments, Tool
 from harness.workspace import Workspace
+
+Action = Literal["allow", "ask", "deny"]
+
+
+@dataclass(frozen=True)
+class Rule:
+    tool: str  # a name, or * for all
+    action: Action
+    path: str | None = None  # a glob, from the workspace
+    command: str | None = None  # leading words
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (self.action, self.tool, self.path, self.command)))
+
+
+@dataclass(frozen=True)
+class Layer:
+    """What one source, such as a task or a policy file, says about calls."""
+
+    block: Sequence[str] = ()
+    require_approval: Sequence[str] = ()
+    rules: Sequence[Rule] = ()
+    read_only: bool = False  # blocks every tool that is not read-only
+    unattended: str | None = None  # with nobody to ask, `wait` for an approval or `deny` the call
+    may_change: Sequence[str] = ()  # globs of tests and the like that the run may change
 
 
 class Decision(NamedTuple):
@@ -26,7 +49,7 @@ class Decision(NamedTuple):
 class Policy:
     """The task's, the config's and the policy files' layers add up. None lifts another's block."""
 
-    layers: dict[str, PolicyFile]  # by where each came from, the most specific first
+    layers: Mapping[str, Layer]  # by where each came from, the most specific first
     workspace: Workspace  # the run's; a conversation may work in another folder
 
     def decide(
@@ -51,8 +74,8 @@ class Policy:
         rules = self.rules_for(tool.name)
         first_match = None
         for source, rule in rules:
-            if covers_paths(rule, paths, *roots) and covers_command(rule, command):
-                decision = Decision(rule.action, f"rule `{describe(rule)}` in {source}")
+            if _covers_paths(rule, paths, *roots) and _covers_command(rule, command):
+                decision = Decision(rule.action, f"rule `{rule}` in {source}")
                 if decision.action == "deny":
                     return decision
                 first_match = first_match or decision
@@ -98,16 +121,54 @@ class Policy:
     def has_path_rules(self, tool: str) -> bool:
         return any(rule.path for _, rule in self.rules_for(tool))
 
-    def hidden_from_reading(self) -> Callable[[Path, Workspace], bool] | None:
-        """A test for the files that rules keep from read_file, and so from commands too."""
-        return partial(self.withholds, "read_file") if self.has_path_rules("read_file") else None
-
     def withholds(self, tool: str, path: Path, workspace: Workspace) -> bool:
         """Does a path rule keep this file from `tool`? Tools that walk folders must ask this."""
         actions = []
         for _, rule in self.rules_for(tool):
-            if rule.path and covers_paths(rule, [path], self.workspace, workspace):
+            if rule.path and _covers_paths(rule, [path], self.workspace, workspace):
                 actions.append(rule.action)
         if not actions:
             return False
         return "deny" in actions or actions[0] == "ask"  # The same order as in `decide`.
+
+
+def _covers_paths(rule: Rule, paths: list[Path], home: Workspace, current: Workspace) -> bool:
+    """Match the rule's glob from the run's workspace, `home`, or from the conversation's own.
+
+    A rule that allows is read narrowly, and any other widely.
+    """
+    if rule.path is None:
+        return True
+    glob = home.unprefixed(rule.path).as_posix()
+    if rule.path.endswith("/"):
+        glob += "/"
+    glob = glob.removeprefix(f"{home.root.as_posix()}/").lstrip("/")
+
+    roots = (home.root, current.root)
+    if rule.action == "allow":
+        return bool(paths) and all(matches(_names(path, roots)[0], [glob]) for path in paths)
+    if "/" not in glob.rstrip("/"):
+        glob = f"**/{glob}"  # A bare name is restricted at any depth.
+    for path in paths:
+        for name in _names(path, roots):
+            file_and_folders = [name, *PurePosixPath(name).parents[:-1]]
+            if any(matches(str(part).lower(), [glob.lower()]) for part in file_and_folders):
+                return True
+    return False
+
+
+def _names(path: Path, roots: tuple[Path, ...]) -> list[str]:
+    return [path.relative_to(root).as_posix() for root in roots if path.is_relative_to(root)]
+
+
+def _covers_command(rule: Rule, command: object) -> bool:
+    """An allowed command never carries another, and a denied one is found inside a chain."""
+    if rule.command is None:
+        return True
+    if not isinstance(command, str):
+        return False
+    leading = shlex.split(rule.command)
+    if rule.action == "allow":
+        words = plain_words(command) or []
+        return words[: len(leading)] == leading
+    return any(words[: len(leading)] == leading for words in commands_in(command))

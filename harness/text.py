@@ -1,6 +1,5 @@
 """Keep other people's text as text: in a terminal, in Markdown, and within a size."""
 
-import json
 import re
 from collections.abc import Iterable
 
@@ -26,20 +25,6 @@ def decode_text(data: bytes) -> str | None:
         return data.decode()
     except UnicodeDecodeError:
         return None
-
-
-def value_as_text(value: object) -> str:
-    """Turn whatever a tool returned into the text that a model gets."""
-    if value is None or (isinstance(value, str) and not value):
-        return "(no output)"
-    if isinstance(value, bytes):
-        return value.decode(errors="replace")
-    if isinstance(value, dict | list | tuple | bool):
-        try:
-            return json.dumps(value, ensure_ascii=False, default=str)
-        except (TypeError, ValueError):  # It has keys that JSON lacks, or a cycle.
-            return repr(value)
-    return str(value)
 
 
 def printable(text: str) -> str:
@@ -82,6 +67,12 @@ def table(header: list[str], rows: Iterable[Iterable[object]]) -> str:
     for row in rows:
         lines.append([inline(cell) for cell in row])
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def spreadsheet_cell(text: str) -> str:
+    """A spreadsheet would run a text that starts like a formula. A quote in front keeps it text."""
+    text = printable(text)
+    return f"'{text}" if text.lstrip(" \n").startswith(tuple("=+-@\t\r＝＋－＠")) else text
 
 
 def dollars(cost: float | None) -> str:

@@ -1,22 +1,20 @@
-"""Tools, and calls to them. A tool is a file in tools/, which is imported if the run may use it."""
+"""Tools, and calls to them. A tool is a function with a JSON Schema for its arguments."""
 
 import inspect
 import json
+import re
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from harness.errors import BoundToFail
-from harness.formats import tool_files
-from harness.formats.arguments import Arguments, summarize, validate
-from harness.formats.config import ToolConfig
-from harness.formats.path_arguments import map_paths, with_default_paths, with_paths, without_marks
-from harness.text import value_as_text
+from harness.errors import BoundToFail, ToolError
+from harness.text import one_line
 from harness.workspace import Workspace
 
-MAX_RESULT_CHARS = 20_000
-SHELL = "run_shell"
+Arguments = dict[str, Any]
+PATH_KEYWORD = "x-path"  # true or false, in the schema of one argument
+_PATH_NAME = re.compile(r"(.*_)?(file)?paths?|.*[a-z]Paths?")
 
 
 @dataclass
@@ -25,13 +23,24 @@ class Call:
     name: str
     arguments: Arguments
     broken: str | None = None  # why its arguments could not be read
-    by_code: bool = False  # made by a tool or a "Driver" section, not by a model
-    seen: dict[str, str] = field(default_factory=dict)  # files it showed or wrote, by fingerprint
-    is_granted: bool = False  # a person has let its command do more than the sandbox allows
+    by_code: bool = False  # made by a tool or a program, not by a model
+    is_granted: bool = False  # a person has let it do more than the policy can allow
+    notes: dict[str, Any] = field(default_factory=dict)  # more fields for its result's event
+
+    @classmethod
+    def proposed(cls, id: str, name: str, arguments: str) -> "Call":
+        """A model's call, whose arguments come as JSON. Broken JSON is never guessed at."""
+        with suppress(ValueError):
+            if isinstance(parsed := json.loads(arguments), dict):
+                return cls(id, name, parsed)
+        return cls(id, name, {}, broken="the arguments are not a JSON object")
 
     def about(self) -> str:
         """The call's main argument on one line, for a person to recognise it by."""
-        return summarize(self.arguments)
+        for name in ("command", "query", "path", *self.arguments):
+            if self.arguments.get(name) is not None:
+                return one_line(str(self.arguments[name]), 120)
+        return ""
 
     def for_journal(self) -> dict[str, str]:
         return {"id": self.id, "tool": self.name, "about": self.about()}
@@ -59,75 +68,111 @@ class Tool:
     name: str
     description: str
     parameters: dict[str, Any]  # a JSON Schema
+    function: Callable[..., Any] | None = None  # takes the arguments, and perhaps a `context`
+    previewer: Callable[..., Any] | None = None  # takes the same, and says what would happen
     read_only: bool = False
-    risk: str = "low"
-    driver_only: bool = False  # never offered to a model
-    module: Any = None  # has execute(), and perhaps preview() and check()
+    risk: str = "low"  # `high` asks a person first
+    driver_only: bool = False  # only code may call it, so no model is shown it
+    is_repeatable: bool = False  # after a crash, it may simply run again
 
-    @classmethod
-    def load(cls, name: str, file: Path, settings: ToolConfig) -> "Tool":
-        """Import a tool's file. The config's description and risk win over the file's own."""
-        return cls.of(name, tool_files.import_tool(name, file), settings, file)
-
-    @classmethod
-    def of(cls, name: str, module: Any, settings: ToolConfig, where: object) -> "Tool":
-        parameters = module.PARAMETERS or {"type": "object", "properties": {}}
-        parameters = with_paths(name, parameters, settings.paths)
-        return cls(
-            name,
-            description=settings.description or module.DESCRIPTION,
-            parameters=with_default_paths(parameters, module.execute),
-            read_only=getattr(module, "READ_ONLY", False) is True,
-            risk=settings.risk or tool_files.risk_of(module, where),
-            driver_only=getattr(module, "DRIVER_ONLY", False) is True,
-            module=module,
-        )
+    def schema(self) -> dict[str, Any]:
+        """The tool as a model is shown it."""
+        function = {"name": self.name, "description": self.description}
+        return {"type": "function", "function": {**function, "parameters": self.parameters}}
 
     def validate(self, arguments: Arguments) -> Arguments:
-        """Return the arguments as the gate and the tool will see them, or raise ToolError.
+        """Return the arguments as the gate and the tool will see them, or raise ToolError."""
+        import jsonschema  # It is slow to import, and most commands never need it.
 
-        Defaults are filled in, and a slip with only one meaning, such as "2" for 2, is repaired.
-        """
-        return validate(self.name, self.parameters, arguments)
+        try:
+            jsonschema.validate(arguments, {"additionalProperties": False} | self.parameters)
+        except jsonschema.ValidationError as error:
+            raise ToolError(f"invalid arguments for {self.name}: {error.message}") from None
+        return arguments
 
     def paths_in(self, arguments: Arguments) -> list[str]:
         paths: list[str] = []
         map_paths(arguments, self.parameters, paths.append)
         return paths
 
-    @property
-    def is_repeatable(self) -> bool:
-        return getattr(self.module, "REPEATABLE", False) is True
-
-    @cached_property
-    def shown_parameters(self) -> dict[str, Any]:
-        return without_marks(self.parameters)
-
     def execute(self, call: Call, workspace: Workspace, context: object) -> str:
-        return value_as_text(self._invoke("execute", call, workspace, context))
+        assert self.function, "a tool that was only named never passes the gate"
+        return _as_text(self._invoke(self.function, call, workspace, context))
 
     def preview(self, call: Call, workspace: Workspace, context: object) -> str:
         """What a person sees before approving: the tool's own preview, or else the arguments."""
         arguments = json.dumps(call.arguments, indent=2, ensure_ascii=False, default=str)
-        if not hasattr(self.module, "preview"):
+        if not self.previewer:
             return arguments
         try:
-            return str(self._invoke("preview", call, workspace, context))
+            return str(self._invoke(self.previewer, call, workspace, context))
         except BoundToFail:
             raise
         except Exception as error:
             return f"{arguments}\n(no preview: {error})"
 
-    def _invoke(self, function: str, call: Call, workspace: Workspace, context: object) -> Any:
+    def _invoke(
+        self, function: Callable[..., Any], call: Call, workspace: Workspace, context: object
+    ) -> Any:
         # Pass the absolute paths that the gate judged, so that a plain `open(path)` is right.
         arguments = map_paths(
             call.arguments, self.parameters, lambda path: str(workspace.resolve(path))
         )
-        target = getattr(self.module, function)
-        if "context" in arguments and "context_" in inspect.signature(target).parameters:
-            arguments["context_"] = arguments.pop("context")  # The plain name is taken.
-        return tool_files.invoke(target, arguments, context)
+        return invoke(function, arguments, context)
 
-    def for_journal(self) -> dict[str, Any]:
-        names = ("name", "description", "parameters", "read_only", "risk", "driver_only")
-        return {name: getattr(self, name) for name in names}
+
+def invoke(function: Callable[..., Any], arguments: Arguments, context: object) -> Any:
+    """Call a function, plain or async, with the context if it takes one."""
+    arguments, takes = dict(arguments), inspect.signature(function).parameters
+    if "context" in arguments and "context_" in takes:
+        arguments["context_"] = arguments.pop("context")  # The plain name is taken.
+    if "context" in takes:
+        arguments["context"] = context
+    result = function(**arguments)
+    if inspect.iscoroutine(result):
+        import asyncio
+
+        return asyncio.run(result)
+    return result
+
+
+def is_path_argument(name: str, schema: Any = None) -> bool:
+    """Unless its schema says otherwise, `path`, `paths`, `*_path` or `*Path` holds paths."""
+    if isinstance(schema, dict) and PATH_KEYWORD in schema:
+        return schema[PATH_KEYWORD] is not False
+    return bool(_PATH_NAME.fullmatch(name))
+
+
+def map_paths(value: Any, schema: Any, change: Callable[[str], Any], is_path: bool = False) -> Any:
+    """A copy of `value` with `change` applied to each path, at any depth."""
+    if not isinstance(schema, dict):
+        schema = {}
+    if PATH_KEYWORD in schema:
+        is_path = schema[PATH_KEYWORD] is not False
+        if not is_path:
+            return value
+    if isinstance(value, dict):
+        declared = schema.get("properties", {})
+        mapped = {}
+        for key, item in value.items():
+            mapped[key] = map_paths(item, declared.get(key), change, is_path_argument(key))
+        return mapped
+    if isinstance(value, list):
+        return [map_paths(item, schema.get("items"), change, is_path) for item in value]
+    if isinstance(value, str) and is_path:
+        return change(value)
+    return value
+
+
+def _as_text(value: object) -> str:
+    """Turn whatever a tool returned into the text that a model gets."""
+    if value is None or (isinstance(value, str) and not value):
+        return "(no output)"
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, dict | list | tuple | bool):
+        try:
+            return json.dumps(value, ensure_ascii=False, default=str)
+        except (TypeError, ValueError):  # It has keys that JSON lacks, or a cycle.
+            return repr(value)
+    return str(value)

@@ -1,19 +1,26 @@
 """The one place that turns a path from a model into a file, and says what may happen to it."""
 
 import os
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path, PurePath
 from typing import Any
 
 from harness.errors import ToolError
-from harness.files import tree
-from harness.files.secret_files import is_secret_name
 from harness.globs import matches
 
 NOT_WALKED = {".git", ".venv", "node_modules", "__pycache__"}
-INSTALLED = (".venv", "*/lib/python*/site-packages", "node_modules", "*/node_modules")
+# These names are meant for secrets, wherever they lie.
+_BY_CONVENTION = re.compile(
+    r"\.env([._-].+|rc)?|.+\.env|id_(rsa|dsa|ecdsa|ed25519)"
+    r"|\.(netrc|npmrc|pypirc|pgpass|git-credentials)|(secrets|credentials)\.(toml|json|ya?ml)"
+)
+_TEMPLATE = re.compile(r"(^|[._-])(example|sample|template)($|\.env$)")
+Entry = os.DirEntry[str]
+Wanted = Callable[[str, Entry], bool]
 RELATIVE_PATHS = "use a relative path, without a leading / or .., or . for the workspace itself"
 
 
@@ -64,21 +71,6 @@ class Workspace:
             raise ToolError(f"{name} may not be changed here; only {', '.join(self.editable)}")
         return real
 
-    def installations_lacking(self) -> list[Path]:
-        """The original's environments and packages that this copy lacks, and so uses in place."""
-        lacking = []
-        for pattern in INSTALLED if self.original else ():
-            assert self.original
-            for installed in self.original.glob(pattern):
-                name = installed.relative_to(self.original)
-                if installed.name == "site-packages" and _is_empty(self.root / name.parents[2]):
-                    name = name.parents[2]
-                twin = self.root / name
-                has_no_link = all(path.resolve() == path for path in (twin, self.original / name))
-                if has_no_link and _is_empty(twin):
-                    lacking.append(self.original / name)
-        return list(dict.fromkeys(lacking))
-
     def protects(self, real: Path) -> bool:
         """Is this a file that no tool may change?"""
         name = self.name(real)
@@ -119,41 +111,56 @@ class Workspace:
 
     def walk(self, top: Path | None = None) -> Iterator[Path]:
         """Yield every file below `top`, in order, without following links to folders."""
-        for _, entry in tree.walk(top or self.root, is_walked):
+        for _, entry in walk(top or self.root, is_walked):
             if not is_folder(entry):
                 yield Path(entry)
 
-    def top_level(self) -> list[Path]:
-        """List the root's own files and folders, without links and what `walk` skips."""
-        entries = []
-        for entry in sorted(self.root.iterdir()):
-            if entry.name not in NOT_WALKED and not entry.is_symlink():
-                entries.append(entry)
-        return entries
+    def scan(self) -> Any:
+        from harness.files import tree
 
-    def scan(self) -> tree.Stamps:
-        """The stamps of all that a tool may have changed, ignored files too."""
-        return tree.scan(self.root, self._is_walked_and_unprotected)
-
-    def _is_walked_and_unprotected(self, name: str, entry: tree.Entry) -> bool:
-        if not entry.is_dir(follow_symlinks=False):
-            return True
-        return is_walked(name, entry) and not self.guards(name)
+        return tree.scan_workspace(self)
 
 
-def is_walked(name: str, entry: tree.Entry) -> bool:
+def is_secret_name(path: str) -> bool:
+    name = path.rpartition("/")[2].lower()
+    return _BY_CONVENTION.fullmatch(name) is not None and not _TEMPLATE.search(name)
+
+
+def walk(top: Path, wanted: Wanted = lambda name, entry: True) -> Iterator[tuple[str, Entry]]:
+    """Yield each wanted entry with its name from `top`. An unwanted folder is not entered.
+
+    A folder's own entries come in order, and before those of its subfolders.
+    """
+    waiting = [""]
+    while waiting:
+        prefix = waiting.pop()
+        subfolders = []
+        for entry in entries_of(f"{top}/{prefix}"):
+            name = prefix + entry.name
+            if wanted(name, entry):
+                yield name, entry
+                if entry.is_dir(follow_symlinks=False):
+                    subfolders.append(f"{name}/")
+        waiting += reversed(subfolders)
+
+
+def entries_of(folder: str | Path) -> list[Entry]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(entries, key=attrgetter("name"))
+    except OSError:  # It is unreadable, or was removed during the walk.
+        return []
+
+
+def is_walked(name: str, entry: Entry) -> bool:
     return entry.name not in NOT_WALKED or not is_folder(entry)
 
 
-def is_folder(entry: tree.Entry) -> bool:
+def is_folder(entry: Entry) -> bool:
     """Is this a folder, or a link to one?"""
     if entry.is_symlink():
         return os.path.isdir(entry)
     return entry.is_dir()
-
-
-def _is_empty(folder: Path) -> bool:
-    return not os.path.isfile(folder) and not tree.entries_of(folder)
 
 
 def _inside(path: Path, parents: Iterable[Path]) -> bool:

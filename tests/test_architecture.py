@@ -1,37 +1,20 @@
-"""Which code may import which, and which may touch the process. See docs/architecture.md."""
+"""Which code may import which, and which may touch the process."""
 
 import ast
 import graphlib
 import re
+import shutil
+import subprocess
+import sys
 
 import pytest
 from conftest import ROOT
 
-CORE = [
-    "runner",
-    "logger",
-    "history",
-    "tools",
-    "policy",
-    "budget",
-    "task",
-    "evaluator",
-    "memory",
-    "report",
-]
-LAYERS = [
-    "errors util",
-    "logger config parsing system sandbox files",
-    "task tools policy budget memory history approval changes judges",
-    "models",
-    "plan services context evaluator report",
-    "runner",
-    "extras",
-    "app",
-    "cli",
-    "__init__ __main__ commands",
-]
-LAYER_OF = {name: number for number, names in enumerate(LAYERS) for name in names.split()}
+from harness import events, logger
+
+DOORS = ("__init__", "__main__")  # These only lead to the command line and the library.
+CORE = sorted(file for file in ROOT.glob("harness/*.py") if file.stem not in DOORS)
+LAYERS = ["core", "formats", "files", "sandbox", "models", "runs", "extras", "cli", "doors"]
 # The example tool is a file that `init` copies, and no part of the harness.
 HARNESS = sorted(set(ROOT.glob("harness/**/*.py")) - {ROOT / "harness/cli/example_tool.py"})
 TOOLS = sorted(ROOT.glob("tools/**/*.py"))
@@ -72,11 +55,14 @@ def import_graph(**added):
 
 
 def layer_of(name):
-    return LAYER_OF[name.split("/")[1].removesuffix(".py")]
+    _, first, *more = name.removesuffix(".py").split("/")
+    return LAYERS.index(first if more else "doors" if first in DOORS else "core")
 
 
 def upward_imports(graph):
-    return [(a, b) for a, imports in graph.items() for b in imports if layer_of(b) > layer_of(a)]
+    """A run that uses an extra may import it then. The test after next sees to that."""
+    upward = [(a, b) for a, imports in graph.items() for b in imports if layer_of(b) > layer_of(a)]
+    return [(a, b) for a, b in upward if not ("/runs/" in a and "/extras/" in b)]
 
 
 def test_no_import_points_upward_or_goes_in_a_circle():
@@ -86,8 +72,8 @@ def test_no_import_points_upward_or_goes_in_a_circle():
 
 
 def test_the_rule_notices_a_type_only_import_and_a_circle_within_a_layer():
-    graph = import_graph(budget="if TYPE_CHECKING:\n    from harness.runner import Conversation")
-    assert upward_imports(graph) == [("harness/budget.py", "harness/runner.py")]
+    graph = import_graph(budget="if TYPE_CHECKING:\n    from harness.files import tree")
+    assert upward_imports(graph) == [("harness/budget.py", "harness/files/tree.py")]
     with pytest.raises(graphlib.CycleError):
         graphlib.TopologicalSorter(import_graph(tools="from harness import policy")).prepare()
 
@@ -99,19 +85,43 @@ def test_harness_files_import_each_other_by_their_whole_names():
 
 def test_an_extra_is_imported_only_by_a_run_that_uses_it():
     for file in HARNESS:
-        if "extras" not in file.parts:
+        if not {"extras", "cli"} & set(file.parts):
             assert not re.search(r"^(from|import) harness\.extras", file.read_text(), re.M), file
 
 
-def test_the_flat_folder_is_the_articles():
-    flat = {file.stem for file in ROOT.glob("harness/*.py")}
-    assert set(CORE) <= flat and len(flat) <= 20
+def test_the_core_runs_with_every_sub_package_deleted(tmp_path):
+    (tmp_path / "harness").mkdir()
+    for file in ROOT.glob("harness/*.py"):
+        shutil.copy(file, tmp_path / "harness")
+    (tmp_path / "docs").mkdir()
+    script = shutil.copy(ROOT / "docs/by_hand.py", tmp_path / "docs")
+    shown = subprocess.check_output([sys.executable, script], cwd=tmp_path, text=True)
+    assert "-> refused" in shown and "NOT MET" in shown and shown.endswith("\ndone\n")
+    [folder] = tmp_path.glob("by-hand-*")
+    assert [file.read_text() for file in folder.glob("workspace/*")] == ["Hello"]
+    assert (folder / "report.md").read_text().startswith("# Outcome: done")
+    assert logger.read(folder / "journal.jsonl")[-1]["exit_code"] == 0
 
 
-def test_the_core_is_as_long_as_the_readme_says():
-    stated = re.search(r"about ([\d,]+) lines", (ROOT / "README.md").read_text())
-    lines = sum(len((ROOT / f"harness/{name}.py").read_text().splitlines()) for name in CORE)
-    assert lines == pytest.approx(int(stated[1].replace(",", "")), rel=0.1)
+def test_each_event_that_the_core_writes_is_described_in_one_place():
+    source = "".join(file.read_text() for file in CORE)
+    written = set(re.findall(r'\.(?:write|record)\(\s*"(\w+)"', source))
+    assert len(written) > 12 and written <= set(re.findall(r"\w+", events.__doc__))
+
+
+@pytest.mark.parametrize(
+    "part, globs",
+    [
+        ("The loop", ["harness/runner.py"]),
+        ("The core", ["harness/[a-z]*.py"]),
+        ("The rest of the harness", ["harness/[!e]*/*.py", "tools/*.py"]),
+        ("What is optional", ["harness/extras/**/*.py", "tools/*/**/*.py"]),
+    ],
+)
+def test_each_part_is_as_long_as_the_readme_says(part, globs):
+    stated = re.search(rf"\| {part} \|.*\| ([\d,]+) \|", (ROOT / "README.md").read_text())
+    lines = sum(len(file.read_text().splitlines()) for glob in globs for file in ROOT.glob(glob))
+    assert lines == pytest.approx(int(stated[1].replace(",", "")), rel=0.05)
 
 
 @pytest.mark.parametrize(
@@ -134,8 +144,9 @@ def test_only_the_command_line_touches_signals_streams_and_the_environment():
     outside = [file for file in HARNESS + TOOLS if file.parent.name != "cli"]
     found = [name_of(file) for file in outside if touches.search(file.read_text())]
     # Two libraries read fixed switches as they start, and that file takes them back at once.
-    # The other is a script, with a process of its own.
-    assert found == ["harness/sandbox/enter_landlock.py", "harness/sandbox/environment.py"]
+    # The two others are scripts, which run in a command's process.
+    names = ["enter_landlock.py", "environment.py", "import_hook.py"]
+    assert found == [f"harness/sandbox/{name}" for name in names]
 
 
 def test_tools_use_the_documented_context_alone():

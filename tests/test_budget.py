@@ -11,11 +11,10 @@ from scripted import Raw, call, error, protocol_fault, reply
 from harness.approval import Answer, Person
 from harness.cli import launch
 from harness.deadline import Clock
-from harness.history import History
+from harness.model import Reply
 from harness.models import compaction
-from harness.models.base import Reply
 from harness.models.direct import Direct
-from harness.models.transcript import STUB
+from harness.models.transcript import STUB, Transcript
 
 PRICE = {"input_per_million": 10, "output_per_million": 30}
 LIST = call("list_files")
@@ -188,14 +187,14 @@ def test_compaction_at_every_cut_keeps_whole_pairs(project, server):
     project.run(reading(project, server, 8))
     events = [event for event in project.events() if "conversation" in event]
     for room in range(0, 12_000, 53):
-        history = History()
+        history = Transcript()
         for event in events[:-2]:
             history.apply(event)
-        if cut := compaction.plan(history.transcript, room, random.Random(room).randint(0, room)):
+        if cut := compaction.plan(history, room, random.Random(room).randint(0, room)):
             history.apply({"type": "compaction", **cut})
-        assert protocol_fault(history.transcript.view()) is None
-        assert history.transcript.view()[1]["content"].startswith("The one task.")
-        assert history.transcript.size() <= max(room, 2_500)
+        assert protocol_fault(history.view()) is None
+        assert history.view()[1]["content"].startswith("The one task.")
+        assert history.size() <= max(room, 2_500)
 
 
 def test_old_results_become_stubs_before_any_step_is_dropped(project, server):
@@ -230,16 +229,16 @@ def test_the_view_that_is_kept_up_equals_one_that_is_built_afresh(project, serve
     step = reading(project, server, 60)
     project.task("The one task.", allowed_tools=["read_file"], done_means=["b exists"])
     project.run(step)
-    kept_up, events = History(), [event for event in project.events() if "conversation" in event]
+    kept_up, events = Transcript(), [event for event in project.events() if "conversation" in event]
     assert len(project.events("turn")) == 4 and project.events("compaction")
     for count, event in enumerate(events, 1):
         kept_up.apply(event)
-        transcript = kept_up.transcript
+        transcript = kept_up
         if event["type"] == "model_request":
-            afresh = History()
+            afresh = Transcript()
             for past in events[:count]:
                 afresh.apply(past)
-            assert transcript.view() == afresh.transcript.view()
+            assert transcript.view() == afresh.view()
             assert transcript.size() == transcript.size(transcript.start)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness.formats.criteria import parse_criterion
-from harness.task import parse_task
+from harness.formats.task_file import parse_task
 
 BENCHMARKS = Path(__file__).parent / "benchmarks"
 with pytest.MonkeyPatch.context() as patch:

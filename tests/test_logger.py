@@ -5,14 +5,14 @@ import threading
 import pytest
 
 from harness import logger
-from harness.deadline import Clock, run_in_parallel
+from harness.deadline import run_in_parallel
 from harness.files.secrets import Secrets
 from harness.logger import Journal
 
 
 @pytest.fixture
 def journal(tmp_path):
-    opened = Journal(tmp_path / logger.FILE_NAME, Secrets({}), Clock())
+    opened = Journal(tmp_path / logger.FILE_NAME, Secrets({}).redact)
     yield opened
     opened.close()
 
@@ -33,7 +33,7 @@ def test_a_blocked_observer_holds_up_no_other_writer(journal):
     journal.write("second")
     assert (folded, seen) == (["first", "second"], [])
     release.set()
-    journal.wait_for_observers()
+    journal.deliver(wait=True)
     assert seen == ["first", "second"]
 
 
@@ -50,5 +50,5 @@ def test_observers_see_every_event_once_and_in_order(journal):
     seen = []
     journal.subscribe(seen.append)
     run_in_parallel(lambda number: journal.write("note", number=number), range(500))
-    journal.wait_for_observers()
+    journal.deliver(wait=True)
     assert len(seen) == 500 and seen == journal.events

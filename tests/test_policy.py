@@ -10,9 +10,8 @@ from conftest import ROOT
 from scripted import call
 
 from harness.errors import ToolError
-from harness.formats.config import PolicyFile
+from harness.formats.config import PolicyFile, policy_of
 from harness.globs import matches
-from harness.policy import Policy
 from harness.shell_words import plain_words
 from harness.tools import Tool
 from harness.workspace import Workspace
@@ -119,7 +118,7 @@ def test_the_harness_own_files_are_beyond_the_file_tools(project):
 )
 def test_path_rules(tmp_path, rules, path, action):
     place = Workspace(tmp_path.resolve())
-    policy = Policy({"p": PolicyFile(rules=rules, require_approval=["write_file"])}, place)
+    policy = policy_of({"p": PolicyFile(rules=rules, require_approval=["write_file"])}, place)
     decision = policy.decide(Tool("write_file", "", {}), {"path": path}, ["write_file"], place)
     assert decision.action == action
 
@@ -182,7 +181,7 @@ def test_an_allowed_command_never_carries_another(project, server, risk):
 def test_command_rules(tmp_path, command, action):
     rules = [rule("allow", "sh", command="git status"), rule("deny", "sh", command="rm")]
     place = Workspace(tmp_path)
-    policy = Policy({"p": PolicyFile(rules=rules)}, place)
+    policy = policy_of({"p": PolicyFile(rules=rules)}, place)
     tool = Tool("sh", "", {}, risk="high")
     assert policy.decide(tool, {"command": command}, ["sh"], place).action == action
 

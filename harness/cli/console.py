@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, TextIO
 from harness.cli.footer import Footer
 from harness.cli.live_text import LiveText
 from harness.cli.status_line import StatusLine, minutes_and_seconds
-from harness.event_lines import describe, is_failed_command
 from harness.events import Event
+from harness.report import describe, is_failed_command
 from harness.text import one_line, printable
 
 if TYPE_CHECKING:  # `log` uses the console too, and should not wait for this import.

@@ -6,7 +6,7 @@ import sys
 from harness.cli import flags
 from harness.cli.results import json_without_a_run
 from harness.formats.config import ToolConfig
-from harness.rules import describe
+from harness.formats.criteria import method_of
 from harness.runs import confine
 from harness.runs.plan import Plan
 from harness.runs.project import CONFIG_NAME
@@ -34,7 +34,7 @@ def _sections(plan: Plan) -> dict[str, list[str]]:
     if plan.config.model.provider.lower() == "auto":
         model += " (chosen by `provider: auto`)"
     tools = [f"{name}: {_rights(plan, name)}" for name in _tool_names(plan)]
-    criteria = [f"{criterion.text}  [{criterion.method}]" for criterion in plan.criteria]
+    criteria = [f"{criterion.text}  [{method_of(criterion)}]" for criterion in plan.criteria]
     sections = {
         "Program" if plan.is_program else "Task": [one_line(plan.prompt or str(plan.file), 400)],
         "Model": [model],
@@ -129,5 +129,5 @@ def _rights(plan: Plan, name: str) -> str:
     text = f"{action} ({reason})"
     for _, rule in plan.policy.rules_for(name):
         if rule.path or rule.command:
-            text += f"; rule `{describe(rule)}`"
+            text += f"; rule `{rule}`"
     return text

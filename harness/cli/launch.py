@@ -8,26 +8,19 @@ from argparse import Namespace
 from contextlib import ExitStack
 from pathlib import Path
 
-from harness import logger, report
+from harness import logger
 from harness.cli.console import Console
 from harness.cli.process import owned_by, signals_end, stdout_kept_clear
 from harness.cli.results import command_for
 from harness.cli.status_line import calls_in_words
 from harness.cli.terminal import person_for
 from harness.errors import InputError
-from harness.event_lines import HELD_BEFORE, NO_CALLS
-from harness.events import (
-    Event,
-    answered_without_tools,
-    ending_of,
-    held_before,
-    is_program,
-    latest_header,
-    say_words,
-)
-from harness.formats.config import Limits
-from harness.runs import liveness
+from harness.events import Event, ending_of, latest_header
+from harness.formats.config import BudgetConfig
+from harness.runs import liveness, report
+from harness.runs.journals import answered_without_tools, held_before, is_program, say_words
 from harness.runs.plan import Plan
+from harness.runs.report import HELD_BEFORE, NO_CALLS
 from harness.runs.supervise import open_run, supervise
 from harness.sandbox.processes import start_harness
 from harness.text import dollars, one_line, printable
@@ -72,7 +65,7 @@ def show_result(args: Namespace, events: list[Event]) -> int:
     if result["outcome"] == "waiting":
         notes.append(f"to answer, run: {command_for(say_words(events), config, args.yes)}")
     elif result["outcome"] == "budget":
-        limit = next((key for key in Limits.model_fields if key in ending["reason"]), "KEY")
+        limit = next((key for key in BudgetConfig.model_fields if key in ending["reason"]), "KEY")
         more = "--max-cost USD" if limit == "max_cost_usd" else f"--set budget.{limit}=MORE"
         notes.append(f"to go on, raise the budget (add {more}), then run: {resume}")
     elif ending.get("disk_fault"):

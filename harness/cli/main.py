@@ -11,8 +11,7 @@ import threading
 from typing import Any, NoReturn
 
 from harness.cli.results import json_without_a_run
-from harness.errors import EXIT_CODES, InputError
-from harness.files.writing import DISK_FAULTS
+from harness.errors import DISK_FAULTS, EXIT_CODES, InputError
 from harness.text import printable
 from harness.version import __version__
 

@@ -9,9 +9,10 @@ from pathlib import Path
 from harness.cli import flags, launch
 from harness.cli.process import stdout_kept_clear
 from harness.errors import InputError
-from harness.events import ending_of, is_program, latest_header
+from harness.events import ending_of, latest_header
 from harness.files.store import Store
 from harness.formats import settings
+from harness.runs.journals import is_program
 from harness.runs.options import Options, as_given
 from harness.runs.plan import Plan
 from harness.runs.prepare import prepare

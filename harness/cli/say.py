@@ -11,8 +11,9 @@ from pathlib import Path
 from harness.cli import launch, resume
 from harness.cli.flags import text_or_stdin
 from harness.errors import InputError
-from harness.events import Event, is_program, of_type, open_question
+from harness.events import Event, of_type
 from harness.runs import inbox, liveness
+from harness.runs.journals import is_program, open_question
 from harness.runs.project import Project
 from harness.text import one_line
 

@@ -10,26 +10,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from harness import report
 from harness.cli.results import command_for
 from harness.cli.status_line import calls_in_words
 from harness.errors import Halt, InputError
-from harness.event_lines import describe
-from harness.events import (
-    Event,
-    ending_of,
-    is_program,
-    latest_header,
-    leftovers_of,
-    model_of,
-    of_type,
-    open_question,
-    say_words,
-)
+from harness.events import Event, ending_of, latest_header, of_type
 from harness.extras.batch import writeup
 from harness.extras.batch.ledger import Ledger
 from harness.extras.batch.results import Results
-from harness.runs import aftermath, liveness
+from harness.report import describe, usage_of
+from harness.runs import aftermath, liveness, report
+from harness.runs.journals import is_program, leftovers_of, model_of, open_question, say_words
 from harness.runs.project import Project
 from harness.text import clip, dollars, one_line, printable
 
@@ -114,7 +104,7 @@ def _facts(project: Project, folder: Path) -> dict[str, Any]:
 def _usage(events: list[Event]) -> dict[str, Any]:
     if "batch" in events[0]:
         return Ledger(events).usage()
-    return report.usage_of(events).totals()
+    return usage_of(events).totals()
 
 
 def _each_readable(project: Project, folders: list[Path]) -> list[dict[str, Any]]:

@@ -13,9 +13,9 @@ from harness.events import Event, of_type
 from harness.files import git
 from harness.files.store import Store, saving
 from harness.files.undo import Undo
-from harness.report_sections import LEFT_OUT
 from harness.runs import liveness
 from harness.runs.project import Project
+from harness.runs.report import LEFT_OUT
 from harness.runs.undo import events_to_undo, note_undone
 from harness.text import one_line
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from harness.errors import InputError
-from harness.files.secret_files import is_secret_name
 from harness.files.secrets import Secrets
+from harness.workspace import is_secret_name
 
 # A shorter secret may well be an ordinary word, such as the password `postgres`.
 SHORTEST_KEY = 16

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from harness.errors import ToolError
+from harness.errors import ToolError, why_not_written
 from harness.events import of_type
 from harness.files import git, other_runs, patch, tree, writing
 from harness.files.record import Content, Recorder, describe, diff_of, histories
@@ -73,7 +73,7 @@ class Changes:
                 names = {file: name}
                 self.apply({file: new}, lambda _: data or b"", lambda p: names.get(p, p.name))
         except OSError as error:
-            raise ToolError(f"{name} was not written: {writing.why_not_written(error)}") from None
+            raise ToolError(f"{name} was not written: {why_not_written(error)}") from None
         self._note_written({file})
 
     def apply(

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from harness.errors import why_not_written
 from harness.files import tree, writing
 from harness.files.version import Version, content_at
 
@@ -30,7 +31,7 @@ def apply(patch: Patch, source: Source) -> dict[Path, str]:
         try:
             yield
         except OSError as error:
-            problems.setdefault(path, writing.why_not_written(error))
+            problems.setdefault(path, why_not_written(error))
 
     # Clear away first, because a file may need the name of a folder, or a folder that of a file.
     real = tree.RealFolders()

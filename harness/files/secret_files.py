@@ -5,23 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from harness.files.secrets import holds_a_secret
+from harness.workspace import is_secret_name  # noqa: F401
 
 MAX_SETTINGS_BYTES = 64_000
-# These names are meant for secrets, wherever they lie.
-_BY_CONVENTION = re.compile(
-    r"\.env([._-].+|rc)?|.+\.env|id_(rsa|dsa|ecdsa|ed25519)"
-    r"|\.(netrc|npmrc|pypirc|pgpass|git-credentials)|(secrets|credentials)\.(toml|json|ya?ml)"
-)
 _OF_SETTINGS_AND_KEYS = ["", *".txt .json .yaml .yml .toml .ini .cfg .conf .key .pem".split()]
-_TEMPLATE = re.compile(r"(^|[._-])(example|sample|template)($|\.env$)")
 _SECRET_WORD = re.compile(
     r"(?<![a-z])(secret|credential|password|token|key|pem|ssh|aws)s?(?![a-z])"
 )
-
-
-def is_secret_name(path: str) -> bool:
-    name = path.rpartition("/")[2].lower()
-    return _BY_CONVENTION.fullmatch(name) is not None and not _TEMPLATE.search(name)
 
 
 def is_kept_secret(ignored: Path) -> bool:

@@ -1,6 +1,7 @@
 """Read API keys, keep them from child processes, and redact them from all that is recorded."""
 
 import io
+import json
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -62,6 +63,11 @@ class Secrets:
         for path in map(str, paths):
             if self.is_in(path):
                 self._own_paths.add(path)
+
+    def note_marks_in(self, past: object) -> None:
+        """A mark that the model saw before the run was interrupted may stand for a key too."""
+        if self.keys and MARK in json.dumps(past):
+            self.has_redacted = True
 
     def is_in(self, text: str) -> bool:
         return any(key in text for key in self.keys)

@@ -12,10 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.files import git, tree
+from harness.files import git, placeholders, tree
 from harness.files.store import SMALL_BYTES, Store
 from harness.files.version import Version, content_at
-from harness.sandbox import placeholders
 from harness.workspace import Workspace
 
 # So much is copied of small files, and as much again of large ones. The rest gets hard links.

@@ -16,10 +16,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from harness.errors import Halt
+from harness.errors import DISK_FAULTS, Halt, why_not_written
 from harness.files import tree
 from harness.files.version import UNREAD, Version, content_at
-from harness.files.writing import DISK_FAULTS, sync, why_not_written
+from harness.files.writing import sync
 
 SMALL_BYTES = 1_000_000
 

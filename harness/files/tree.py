@@ -4,18 +4,17 @@ import os
 import shutil
 import stat
 import uuid
-from collections.abc import Callable, Iterable, Iterator
-from operator import attrgetter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from harness.workspace import Entry, Wanted, Workspace, entries_of, is_walked
+
 REBUILT = {".venv", "node_modules", "site-packages", "__pycache__"}
+INSTALLED = (".venv", "*/lib/python*/site-packages", "node_modules", "*/node_modules")
 CACHE_TAG = "CACHEDIR.TAG"  # Cargo, pytest and others put this into their caches.
 KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)  # A pipe or a device counts as nothing.
 MAX_PATH_GROWTH = 500
-
-Entry = os.DirEntry[str]
-Wanted = Callable[[str, Entry], bool]
 
 
 class Stamp(NamedTuple):
@@ -58,32 +57,6 @@ def is_rebuilt(entry: Entry) -> bool:
     return entry.name in REBUILT or os.path.lexists(f"{entry.path}/{CACHE_TAG}")
 
 
-def walk(top: Path, wanted: Wanted = everything) -> Iterator[tuple[str, Entry]]:
-    """Yield each wanted entry with its name from `top`. An unwanted folder is not entered.
-
-    A folder's own entries come in order, and before those of its subfolders.
-    """
-    waiting = [""]
-    while waiting:
-        prefix = waiting.pop()
-        subfolders = []
-        for entry in entries_of(f"{top}/{prefix}"):
-            name = prefix + entry.name
-            if wanted(name, entry):
-                yield name, entry
-                if entry.is_dir(follow_symlinks=False):
-                    subfolders.append(f"{name}/")
-        waiting += reversed(subfolders)
-
-
-def entries_of(folder: str | Path) -> list[Entry]:
-    try:
-        with os.scandir(folder) as entries:
-            return sorted(entries, key=attrgetter("name"))
-    except OSError:  # It is unreadable, or was removed during the walk.
-        return []
-
-
 def scan(top: Path, wanted: Wanted = everything, known: Stamps | None = None) -> Stamps:
     """The stamp of each wanted file, link and folder, by its name from `top`.
 
@@ -111,6 +84,17 @@ def scan(top: Path, wanted: Wanted = everything, known: Stamps | None = None) ->
                 if stat.S_ISDIR(now.st_mode):
                     waiting.append(f"{name}/")
     return stamps
+
+
+def scan_workspace(workspace: Workspace) -> Stamps:
+    """The stamps of all that a tool may have changed, ignored files too."""
+
+    def is_wanted(name: str, entry: Entry) -> bool:
+        if not entry.is_dir(follow_symlinks=False):
+            return True
+        return is_walked(name, entry) and not workspace.guards(name)
+
+    return scan(workspace.root, is_wanted)
 
 
 def stamp_at(path: str | Path) -> Stamp | None:
@@ -157,6 +141,26 @@ def copy(source: Path, target: Path, wanted: Wanted = everything, is_mounted: bo
         elif not leads_to.is_relative_to(source) and not is_mounted:
             link.unlink()
             link.symlink_to(leads_to)
+
+
+def installations_lacking(copy: Workspace) -> list[Path]:
+    """The original's environments and packages that a copy lacks, and so uses in place."""
+    lacking = []
+    for pattern in INSTALLED if copy.original else ():
+        assert copy.original
+        for installed in copy.original.glob(pattern):
+            name = installed.relative_to(copy.original)
+            if installed.name == "site-packages" and _is_empty(copy.root / name.parents[2]):
+                name = name.parents[2]
+            twin = copy.root / name
+            has_no_link = all(path.resolve() == path for path in (twin, copy.original / name))
+            if has_no_link and _is_empty(twin):
+                lacking.append(copy.original / name)
+    return list(dict.fromkeys(lacking))
+
+
+def _is_empty(folder: Path) -> bool:
+    return not os.path.isfile(folder) and not entries_of(folder)
 
 
 def mirror(names: Iterable[str], source: Path, target: Path) -> None:

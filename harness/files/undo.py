@@ -13,6 +13,7 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
+from harness.errors import why_not_written
 from harness.events import Event, latest_header, of_type
 from harness.files import git, patch, tree, writing
 from harness.files.record import History, histories, version_in
@@ -181,7 +182,7 @@ class Undo:
             try:
                 self._keep(path, real)
             except OSError as error:
-                problems[path] = writing.why_not_written(error)
+                problems[path] = why_not_written(error)
                 del wanted[path]
         problems |= patch.apply(wanted, self._store.source)
         for first in wanted.values():  # A second name would keep a deleted file on the disk.

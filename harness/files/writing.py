@@ -1,21 +1,12 @@
 """Write a file so that nobody ever sees half of it, and no two writers get in each other's way."""
 
-import errno
 import fcntl
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from io import FileIO
 from pathlib import Path
-
-DISK_FAULTS = {
-    errno.ENOSPC: "the disk is full",
-    errno.EDQUOT: "your disk quota is used up",
-    errno.EROFS: "the disk is read-only",
-    errno.EFBIG: "it has reached the largest size that a file may have",
-}
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -47,16 +38,6 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-def write_all(file: FileIO, data: bytes) -> None:
-    """An unbuffered write may take only a part, as on a disk that is nearly full."""
-    while data:
-        data = data[file.write(data) :]
-
-
-def why_not_written(error: OSError) -> str:
-    return DISK_FAULTS.get(error.errno or 0, str(error.strerror))
 
 
 def missing_folders(file: Path) -> list[Path]:

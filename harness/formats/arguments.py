@@ -9,9 +9,8 @@ from typing import Any
 
 from harness.errors import ToolError
 from harness.formats.inputs import MAX_NESTING
-from harness.text import one_line
+from harness.tools import Arguments
 
-Arguments = dict[str, Any]
 MAX_REPAIR_ROUNDS = 3  # a list that came as text may itself hold numbers as text
 MAX_ARGUMENT_CHARS = 1_000_000
 
@@ -59,14 +58,6 @@ def _nesting(value: object) -> int:
     if not isinstance(value, list):
         return 0
     return 1 + max(map(_nesting, value), default=0)
-
-
-def summarize(arguments: Arguments) -> str:
-    """The argument that says most about a call, on one line."""
-    for name in ("command", "query", "path", *arguments):
-        if arguments.get(name) is not None:
-            return one_line(str(arguments[name]), 120)
-    return ""
 
 
 def validate(tool: str, schema: dict[str, Any], arguments: Arguments) -> Arguments:

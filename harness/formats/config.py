@@ -1,7 +1,7 @@
 """Every key of harness.yaml, of a policy file and of a task's front matter."""
 
-import math
 import shlex
+from dataclasses import fields
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
@@ -15,8 +15,11 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
+from harness.budget import Price
 from harness.errors import InputError
 from harness.formats.inputs import line_of, parse_yaml, suggest
+from harness.policy import Action, Layer, Policy, Rule
+from harness.workspace import Workspace
 
 
 def _refuse_boolean(value: Any) -> Any:
@@ -43,7 +46,6 @@ Size = Annotated[int, Field(gt=0), BeforeValidator(_refuse_boolean)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_refuse_boolean)]
 Word = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 ModelSpec = str | dict[str, Any]  # `provider/name`, or keys of the `model` section
-Action = Literal["allow", "ask", "deny"]
 SandboxMode = Annotated[Literal["off", "auto", "required"], one_of("off", "auto", "required")]
 
 
@@ -70,19 +72,9 @@ class Section(BaseModel):
         return self.model_copy(update={key: getattr(other, key) for key in other.model_fields_set})
 
 
-class Price(Section):
+class PriceConfig(Section):
     input_per_million: Amount
     output_per_million: Amount
-
-    def of(self, input_tokens: int, output_tokens: int) -> float:
-        cost = input_tokens * self.input_per_million + output_tokens * self.output_per_million
-        return cost / 1e6
-
-    def output_tokens_for(self, dollars: float) -> float:
-        """Return how many tokens of output that much money buys."""
-        if self.output_per_million:
-            return dollars / self.of(0, 1)
-        return math.inf if dollars >= 0 else 0
 
 
 class ModelConfig(Section):
@@ -93,7 +85,7 @@ class ModelConfig(Section):
     api_base: Word | None = None
     reasoning_effort: Word | None = None
     context_tokens: Size | None = None
-    price: Price | None = None
+    price: PriceConfig | None = None
     small: bool | None = None  # by default, local and Ollama models are
     grammar: bool = False  # have the server hold each reply to one call, by a JSON Schema
     parallel_tool_calls: bool | None = None  # by default, off for a small model
@@ -113,6 +105,10 @@ class ModelConfig(Section):
             return {"provider": provider, "name": name}
         return {"provider": provider}
 
+    @property
+    def declared_price(self) -> Price | None:
+        return Price(**self.price.model_dump()) if self.price else None
+
     def switched_to(self, other: "ModelConfig | None") -> "ModelConfig":
         """Apply `other` over these settings, and drop those that no longer fit.
 
@@ -129,7 +125,7 @@ class ModelConfig(Section):
         return kept.overridden_by(other)
 
 
-class Limits(Section):
+class BudgetConfig(Section):
     """The budget of a run. The word `unlimited` lifts a limit."""
 
     max_llm_calls: Count | None = 100  # each request that may have been billed
@@ -151,7 +147,7 @@ class ToolConfig(Section):
     paths: list[Word] | None = None  # exactly these arguments hold paths, whatever their names
 
 
-class Rule(Section):
+class RuleConfig(Section):
     tool: Word  # a name, or * for all
     action: Annotated[Action, one_of("allow", "ask", "deny")]
     path: Word | None = None  # a glob, from the workspace
@@ -181,7 +177,7 @@ class Rule(Section):
 class PolicyFile(Section):
     block: list[Word] = []
     require_approval: list[Word] = []
-    rules: list[Rule] = []
+    rules: list[RuleConfig] = []
     read_only: bool = False  # blocks every tool that does not declare READ_ONLY
     unattended: Annotated[str, one_of("deny", "wait")] | None = None  # approvals, with no terminal
     workspace_root: Word | None = None
@@ -192,6 +188,16 @@ class PolicyFile(Section):
     devices: list[Word] = []  # globs below /dev for commands in the sandbox, such as GPUs
     may_change: list[Word] = []  # globs of files that judge, and that a run may change
     pass_env: list[Word] = []  # keys and .env values that commands may see
+
+
+def policy_of(layers: dict[str, PolicyFile], workspace: Workspace) -> Policy:
+    """The gate's part of these layers. Their other keys set up the workspace and the sandbox."""
+    for_the_gate = {}
+    for source, layer in layers.items():
+        keys = layer.model_dump(include={field.name for field in fields(Layer)})
+        keys["rules"] = [Rule(**rule) for rule in keys["rules"]]
+        for_the_gate[source] = Layer(**keys)
+    return Policy(for_the_gate, workspace)
 
 
 class PolicyConfig(PolicyFile):
@@ -234,7 +240,7 @@ class McpServer(Section):
 
 class Config(Section):
     model: ModelConfig = Field(default_factory=ModelConfig)
-    budget: Limits = Field(default_factory=Limits)
+    budget: BudgetConfig = Field(default_factory=BudgetConfig)
     tools: dict[str, ToolConfig | None] | None = None  # absent: the shipped single-file tools
     policy: PolicyConfig = Field(default_factory=PolicyConfig)
     memory: MemoryConfig = Field(default_factory=MemoryConfig)
@@ -271,7 +277,7 @@ class Config(Section):
 
 class FrontMatter(Section):
     model: ModelConfig | None = None
-    budget: Limits | None = None
+    budget: BudgetConfig | None = None
     workspace: Word | None = None
     policy: Word | None = None
     skills: list[Word] = []
@@ -299,3 +305,6 @@ def parse(shape: type[S], text: str, where: object, has_lines: bool = True) -> S
     dotted_key = ".".join(str(key) for key in keys)
     place = f"{where}:{line_of(text, keys)}" if has_lines else where
     raise InputError(f"{place}: {dotted_key}: {problem}")
+
+
+Limits = BudgetConfig

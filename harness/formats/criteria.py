@@ -1,11 +1,10 @@
 """The "Done means" lines that code can check."""
 
-import operator
 import re
 import shutil
-from dataclasses import dataclass
 
 from harness.shell_words import commands_in
+from harness.task import Criterion
 
 NOT_FOUND = 127  # a shell's exit code
 # These are the pieces of the sentences in _FORMS.
@@ -30,10 +29,6 @@ _FORMS = {
     "at most": _FILE + _IS + r"(?:at most|no more than)" + _WORDS,
     "at least": _FILE + _IS + r"at least" + _WORDS,
 }
-WORD_LIMITS = {"under": operator.lt, "at most": operator.le, "at least": operator.ge}
-# Chinese and Japanese have no spaces, so each character counts as a word, as in word processors.
-_CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0003134f"
-_WORD = re.compile(f"[{_CJK}]|[^\\s{_CJK}]+")
 _ALL_BOLD = re.compile(r"^\*\*([^*]+)\*\*$")
 
 # A sentence that only a run can show to be true, such as "all tests pass" or "`make` exits with 0".
@@ -57,23 +52,15 @@ _WORDS_OF_PROSE = {
 }
 
 
-@dataclass(frozen=True)
-class Criterion:
-    text: str
-    kind: str = "judged"  # or a key of _FORMS
-    subject: str = ""  # the file or the command
-    value: str = ""
-    variables: tuple[tuple[str, str], ...] = ()  # for the command, with its parameters' values
-
-    @property
-    def method(self) -> str:
-        if self.kind == "judged":
-            return "model-judged"
-        if self.kind == "passes":
-            return "code: runs the command"
-        if self.kind == "written":
-            return f"code: sees whether this run writes {self.subject}"
-        return f"code: reads {self.subject}"
+def method_of(criterion: Criterion) -> str:
+    """How a criterion is checked, in words."""
+    if criterion.kind == "judged":
+        return "model-judged"
+    if criterion.kind == "passes":
+        return "code: runs the command"
+    if criterion.kind == "written":
+        return f"code: sees whether this run writes {criterion.subject}"
+    return f"code: reads {criterion.subject}"
 
 
 def parse_criterion(text: str) -> Criterion:
@@ -108,15 +95,6 @@ def needs_a_run(text: str) -> bool:
         return bool(is_installed and has_syntax)
     is_subcommand = words[:1] in (["test"], ["run"], ["build"], ["check"], ["lint"])
     return bool(is_installed or has_syntax or is_subcommand)
-
-
-def count_words(text: str) -> int:
-    """Count the words. Marks that stand alone, such as Markdown's `#` and `-`, are not words."""
-    count = 0
-    for piece in _WORD.finditer(text):
-        if any(character.isalnum() for character in piece[0]):
-            count += 1
-    return count
 
 
 def missing_program(command: str, exit_code: int | None, output: str) -> str | None:

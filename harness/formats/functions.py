@@ -9,8 +9,7 @@ from typing import Annotated, Any, get_type_hints
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from harness.errors import InputError, ToolError, describe_error
-from harness.formats.path_arguments import MARK, is_path_argument
-from harness.formats.tool_files import invoke
+from harness.tools import PATH_KEYWORD, invoke, is_path_argument
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 _FIRST_SECTION = re.compile(r"^(Args:|Arguments:|Parameters:|Returns:|Raises:|:param )", re.M)
@@ -90,12 +89,12 @@ def _plain(schema: Any) -> Any:
             plain[key] = value if key in ("default", "enum", "const") else _plain(value)
     if plain.get("format") in ("path", "file-path", "directory-path"):
         del plain["format"]
-        plain[MARK] = True
+        plain[PATH_KEYWORD] = True
     for choice in plain.get("anyOf", []):
         while isinstance(choice, dict) and "items" in choice:
             choice = choice["items"]
-        if isinstance(choice, dict) and choice.get(MARK):
-            plain[MARK] = True
+        if isinstance(choice, dict) and choice.get(PATH_KEYWORD):
+            plain[PATH_KEYWORD] = True
     return plain
 
 
@@ -105,7 +104,7 @@ def _hides_a_path(schema: Any, is_out_of_reach: bool = False) -> bool:
         return any(_hides_a_path(item, is_out_of_reach) for item in schema)
     if not isinstance(schema, dict):
         return False
-    if is_out_of_reach and schema.get(MARK):
+    if is_out_of_reach and schema.get(PATH_KEYWORD):
         return True
     for key, value in schema.items():
         is_known_by_name = is_out_of_reach and is_path_argument(key)

@@ -14,9 +14,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.errors import InputError
+from harness.evaluator import WORD_LIMITS
 from harness.formats.command_line import TEXT_PROGRAMS, SimpleCommand, simple_commands
-from harness.formats.criteria import WORD_LIMITS, Criterion
 from harness.formats.inputs import suggest
+from harness.task import Criterion
 
 Values = Mapping[str, str]
 NAME = re.compile(r"[^\W\d][\w -]*")

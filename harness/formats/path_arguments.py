@@ -1,53 +1,23 @@
 """Which of a call's arguments are paths: those that the schema marks, or else by their names."""
 
 import inspect
-import re
 from collections.abc import Callable, Collection
 from typing import Any
 
 from harness.errors import InputError
 from harness.formats.inputs import suggest
+from harness.tools import PATH_KEYWORD, is_path_argument
 
 Schema = dict[str, Any]
-MARK = "x-path"  # true or false, in the schema of one argument
-_PATH_NAME = re.compile(r"(.*_)?(file)?paths?|.*[a-z]Paths?")
-
-
-def is_path_argument(name: str, schema: Any = None) -> bool:
-    """Unless marked, `path`, `paths`, `filepath`, `*_path` and `*Path` hold paths."""
-    if isinstance(schema, dict) and MARK in schema:
-        return schema[MARK] is not False
-    return bool(_PATH_NAME.fullmatch(name))
-
-
-def map_paths(value: Any, schema: Any, change: Callable[[str], Any], is_path: bool = False) -> Any:
-    """A copy of `value` with `change` applied to each path, at any depth."""
-    if not isinstance(schema, dict):
-        schema = {}
-    if MARK in schema:
-        is_path = schema[MARK] is not False
-        if not is_path:
-            return value
-    if isinstance(value, dict):
-        declared = schema.get("properties", {})
-        mapped = {}
-        for key, item in value.items():
-            mapped[key] = map_paths(item, declared.get(key), change, is_path_argument(key))
-        return mapped
-    if isinstance(value, list):
-        return [map_paths(item, schema.get("items"), change, is_path) for item in value]
-    if isinstance(value, str) and is_path:
-        return change(value)
-    return value
 
 
 def declares_a_path(schema: Any) -> bool:
     """Could any call that fits this schema hold a path?"""
     if isinstance(schema, list):
         return any(map(declares_a_path, schema))
-    if not isinstance(schema, dict) or schema.get(MARK) is False:
+    if not isinstance(schema, dict) or schema.get(PATH_KEYWORD) is False:
         return False
-    if schema.get(MARK):
+    if schema.get(PATH_KEYWORD):
         return True
     properties = schema.get("properties")
     if isinstance(properties, dict) and any(map(is_path_argument, properties, properties.values())):
@@ -65,7 +35,9 @@ def with_paths(tool: str, schema: Schema, names: Collection[str] | None) -> Sche
             raise InputError(f"tools.{tool}.paths: no argument '{name}'; {suggest(name, declared)}")
     marked = {}
     for name, argument in declared.items():
-        marked[name] = (argument if isinstance(argument, dict) else {}) | {MARK: name in names}
+        marked[name] = (argument if isinstance(argument, dict) else {}) | {
+            PATH_KEYWORD: name in names
+        }
     return schema | {"properties": marked}
 
 
@@ -88,7 +60,7 @@ def without_marks(schema: Any) -> Any:
         return schema
     kept = {}
     for key, value in schema.items():
-        is_ours = key in (MARK, "x-pattern") and not isinstance(value, dict)
+        is_ours = key in (PATH_KEYWORD, "x-pattern") and not isinstance(value, dict)
         if not is_ours:
             kept[key] = without_marks(value)
     return kept

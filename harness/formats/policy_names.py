@@ -1,16 +1,16 @@
 """Check the tool names in a policy. A misspelt one would leave the real tool unguarded."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from harness.errors import InputError
-from harness.formats.config import PolicyFile
 from harness.formats.inputs import nearest
+from harness.policy import Layer
 
 TYPO_LIKENESS = 0.82  # `wirte_file` is a typo; `send_file` is a tool that does not exist here
 
 
 def check_names(
-    layers: dict[str, PolicyFile],
+    layers: Mapping[str, Layer],
     known: Collection[str],
     unstarted_servers: Collection[str] = (),
     places: dict[str, str] | None = None,

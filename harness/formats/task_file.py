@@ -3,6 +3,7 @@
 import re
 import textwrap
 from collections.abc import Collection
+from dataclasses import dataclass, field
 from itertools import takewhile
 
 import yaml
@@ -28,6 +29,46 @@ _TOOL_NAME = re.compile(r"""[*_"']*(`?)([^\W\d_][\w-]*?)(?:\(\))?`?[*_"']*(?![\w
 _BETWEEN_NAMES = re.compile(r"\s*(?:[,;/&+、，]\s*(?:and |or )?|(?:and|n?or) )\s*")
 _END_OR_REMARK = re.compile(r"\s*($|[^\w\s`\"'*])")
 _ONLY_SNAKE_CASE_NAMES = re.compile(r"`?\w+_\w+`?(\s+`?\w+_\w+`?)*$")
+
+
+@dataclass
+class TaskFile:
+    """A task as its file has it, before its parameters are filled in."""
+
+    text: str = ""
+    allowed: list[Item] | None = None  # None allows every configured tool
+    cannot_do: list[str] = field(default_factory=list)  # all of it goes to the model
+    blocked: list[Item] = field(default_factory=list)  # the tools that it names, for the gate
+    criteria: list[str] = field(default_factory=list)
+    stray_criteria: list[Item] = field(default_factory=list)  # in the text, so unchecked
+    driver: Item | None = None  # a tool that is called in place of the model
+    settings: FrontMatter = field(default_factory=FrontMatter)
+
+    def not_enforced(self, tools: Collection[str]) -> list[str]:
+        """The part of "Cannot do" that is prose, which only the model can keep to."""
+        return [text for text in self.cannot_do if not starts_with_tool(text, tools)]
+
+
+def parse_task(source: str, where: object) -> TaskFile:
+    """Read a task's Markdown. A misspelt heading is an InputError, since it would drop a limit."""
+    settings, sections = split(source, where)
+    task = TaskFile(text=prose(sections[TASK], where), settings=settings)
+    if ALLOWED in sections:
+        task.allowed = tool_names(sections[ALLOWED])
+    for item in items(sections.get(CANNOT, []), each_line=True):
+        task.cannot_do.append(item.text)
+        task.blocked += leading_tool_names(item)
+    for item in items(sections.get(DONE, [])):
+        task.criteria.append(item.text)
+    for item in checkable(sections[TASK]):
+        if item.text not in task.criteria:
+            task.stray_criteria.append(item)
+    if DRIVER in sections:
+        drivers = tool_names(sections[DRIVER])
+        if len(drivers) != 1:
+            raise InputError(f'{where}: "Driver" must name exactly one tool')
+        task.driver = drivers[0]
+    return task
 
 
 def split(source: str, where: object) -> tuple[FrontMatter, Sections]:

@@ -2,21 +2,23 @@
 
 import hashlib
 import importlib
-import inspect
 import json
 import re
 import sys
 import time
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 from harness.errors import InputError, describe_error
-from harness.formats.arguments import Arguments
+from harness.formats.arguments import validate
 from harness.formats.config import ToolConfig
+from harness.formats.path_arguments import with_default_paths, with_paths, without_marks
+from harness.tools import Arguments, Tool
 
 PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel carries the project's files inside the package; a checkout has them beside it.
@@ -25,6 +27,50 @@ SHIPPED = BUNDLED / "tools"
 PRIVATE_PACKAGE = "harness_tools_"
 SETTLED_SECONDS = 2
 _NAME = re.compile(r"""^NAME\b[^=\n]*=\s*["']([\w-]+)["']""", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class LoadedTool(Tool):
+    """A tool from a file, a caller's function or an MCP server."""
+
+    module: Any = None  # has execute(), and perhaps preview() and check()
+
+    @classmethod
+    def load(cls, name: str, file: Path, settings: ToolConfig) -> Self:
+        """Import a tool's file. The config's description and risk win over the file's own."""
+        return cls.of(name, import_tool(name, file), settings, file)
+
+    @classmethod
+    def of(cls, name: str, module: Any, settings: ToolConfig, where: object) -> Self:
+        parameters = module.PARAMETERS or {"type": "object", "properties": {}}
+        parameters = with_paths(name, parameters, settings.paths)
+        return cls(
+            name,
+            description=settings.description or module.DESCRIPTION,
+            parameters=with_default_paths(parameters, module.execute),
+            function=module.execute,
+            previewer=getattr(module, "preview", None),
+            read_only=getattr(module, "READ_ONLY", False) is True,
+            risk=settings.risk or risk_of(module, where),
+            driver_only=getattr(module, "DRIVER_ONLY", False) is True,
+            is_repeatable=getattr(module, "REPEATABLE", False) is True,
+            module=module,
+        )
+
+    def schema(self) -> dict[str, Any]:
+        return self._schema
+
+    @cached_property
+    def _schema(self) -> dict[str, Any]:
+        return Tool(self.name, self.description, without_marks(self.parameters)).schema()
+
+    def validate(self, arguments: Arguments) -> Arguments:
+        """Defaults are filled in, and a slip with only one meaning, like "2" for 2, is mended."""
+        return validate(self.name, self.parameters, arguments)
+
+    def for_journal(self) -> dict[str, Any]:
+        names = ("name", "description", "parameters", "read_only", "risk", "driver_only")
+        return {name: getattr(self, name) for name in names}
 
 
 def discover(own_folder: Path) -> dict[str, Path]:
@@ -62,18 +108,6 @@ def risk_of(module: ModuleType, file: object) -> str:
         return str(ToolConfig(risk=getattr(module, "RISK", "low")).risk)
     except ValueError as error:
         raise InputError(f"{file}: cannot load the tool '{module.NAME}': RISK: {error}") from None
-
-
-def invoke(function: Callable[..., Any], arguments: Arguments, context: object) -> Any:
-    """Call a tool's function, plain or async, with the context if it takes one."""
-    if "context" in inspect.signature(function).parameters:
-        arguments = {**arguments, "context": context}
-    result = function(**arguments)
-    if inspect.iscoroutine(result):
-        import asyncio
-
-        return asyncio.run(result)
-    return result
 
 
 @cache

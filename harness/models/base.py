@@ -1,85 +1,14 @@
-"""The seam for models: what the loop needs from any way of reaching one."""
+"""What every way to reach a model has in common, beyond what the loop needs of it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from harness.deadline import Deadline
-from harness.events import Event
+from harness.budget import Price
 from harness.files.secrets import Secrets
-from harness.formats.config import ModelConfig, Price
-from harness.history import History
-from harness.models.small_tools import plainer
-from harness.models.transcript import Message
+from harness.formats.config import ModelConfig
+from harness.model import OnText, Reply, Request
 from harness.sandbox.processes import Finished
-
-FREE = Price(input_per_million=0, output_per_million=0)
-OnText = Callable[[str], None]  # gets each new piece of a reply's text
-
-
-@dataclass(frozen=True)
-class Request:
-    """All that a model sees. The two wishes about calls hold where the provider allows them."""
-
-    messages: list[Message]  # in OpenAI's chat format, like the tools
-    tools: list[dict[str, Any]]
-    max_tokens: int
-    deadline: Deadline
-    require_call: bool = False
-    forbid_parallel_calls: bool = False
-    stream: bool = False
-    ask_for_usage: bool = True  # at the end of a stream
-    reply_schema: dict[str, Any] | None = None  # a JSON Schema that the whole reply must fit
-
-    @classmethod
-    def of(
-        cls,
-        history: History,
-        tools: list[dict[str, Any]],
-        reservation: Event,
-        model: "Model",
-        deadline: Deadline,
-        is_watched: bool,
-    ) -> "Request":
-        """The next request of a conversation, without any field that its server has refused."""
-        assert not history.open_calls(), "every call needs its result before the next request"
-        refused = history.refused_fields
-        can_require = bool(tools) and "tool_choice" not in refused
-        can_forbid = bool(tools) and "parallel_tool_calls" not in refused
-        messages = history.transcript.view(refused)
-        return cls(
-            messages,
-            plainer(tools, messages) if model.is_small_and_served else tools,
-            reservation["max_tokens"],
-            deadline,
-            require_call=can_require and history.needs_call,
-            forbid_parallel_calls=can_forbid and not model.parallel_tool_calls,
-            stream=is_watched if model.config.stream is None else model.config.stream,
-            ask_for_usage="stream_options" not in refused,
-        )
-
-
-@dataclass(frozen=True)
-class Reply:
-    message: Message | None
-    finish: str | None = None  # the provider's word for how it ended; replies.py judges it
-    input_tokens: int | None = None  # None is unknown, here and for the cost
-    output_tokens: int | None = None
-    cost_usd: float | None = None
-    details: dict[str, Any] = field(default_factory=dict)  # further fields for the journal
-
-    def usage(self) -> dict[str, Any]:
-        """The counts for the journal. No prompt is empty, so zero tokens in means unknown."""
-        total = None
-        if self.input_tokens:
-            total = self.input_tokens + (self.output_tokens or 0)
-        return {
-            **self.details,
-            "input_tokens": self.input_tokens,
-            "output_tokens": self.output_tokens,
-            "tokens": total,
-            "cost_usd": self.cost_usd,
-        }
 
 
 @dataclass(frozen=True)
@@ -130,7 +59,7 @@ class Model:
     @property
     def price(self) -> Price | None:
         """The most that a token can cost. None if that is unknown."""
-        return self.config.price
+        return self.config.declared_price
 
     @property
     def context_tokens(self) -> int:
@@ -160,7 +89,7 @@ class Model:
         return self.config.parallel_tool_calls
 
     def for_journal(self) -> dict[str, Any]:
-        price = self.price.model_dump() if self.price else None
+        price = asdict(self.price) if self.price else None
         return {
             "model": self.label,
             "server": self.server,

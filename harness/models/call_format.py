@@ -9,10 +9,10 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from harness.models.base import OnText
+from harness.history import Message
+from harness.model import OnText
 from harness.models.next_calls import ANSWER_TOOL, Tool, next_calls
 from harness.models.prompts import shortest
-from harness.models.transcript import Message
 
 # Left free to pad its JSON, a small model can write spaces for ever. Lenient leaves a keyword that
 # the grammar lacks, such as uniqueItems, to validation.

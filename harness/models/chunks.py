@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from harness.history import Message
+from harness.model import OnText
 from harness.models import faults
-from harness.models.base import OnText
 from harness.models.reply_size import TextCount
-from harness.models.transcript import Message
 
 TEXT_FIELDS = ("content", "reasoning", "reasoning_content", "refusal")
 NO_ENDING = "the reply broke off before its end"

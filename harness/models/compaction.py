@@ -7,8 +7,9 @@ still tell the story. Only if that is not enough are whole steps dropped.
 from typing import Any
 
 from harness.errors import ModelFailure
+from harness.model import size_of
 from harness.models.base import Model
-from harness.models.transcript import Transcript, size_of, stub_of
+from harness.models.transcript import Transcript, stub_of
 
 BYTES_PER_TOKEN = 3  # cautious for English, about right for code and Chinese
 SHORTEST_RESULT = 500  # bytes; a result is never cut below this

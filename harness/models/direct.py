@@ -5,11 +5,12 @@ from contextlib import closing
 from typing import Any
 
 from harness.errors import ModelError
-from harness.models.base import OnText, Reply, Request, Setup
+from harness.history import Message
+from harness.model import OnText, Reply, Request
+from harness.models.base import Setup
 from harness.models.chunks import Chunks
 from harness.models.hosted import Hosted, response_format
 from harness.models.replies import check_shape
-from harness.models.transcript import Message
 from harness.version import __version__
 
 OPENAI_HEADERS = {

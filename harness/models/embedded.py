@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from harness.budget import FREE, Price
 from harness.errors import InputError, ModelError
 from harness.files.secrets import Secrets
-from harness.formats.config import ModelConfig, Price
+from harness.formats.config import ModelConfig
+from harness.model import OnText, Reply, Request
 from harness.models import weights
-from harness.models.base import FREE, Model, OnText, Reply, Request, Setup
+from harness.models.base import Model, Setup
 from harness.models.call_format import CallFormat, showing_the_answer
 from harness.models.engine import Engine
 from harness.models.machine import available_memory

@@ -7,11 +7,13 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
+from harness.budget import FREE, Price
 from harness.errors import InputError
 from harness.files.secrets import Secrets
-from harness.formats.config import ModelConfig, Price
+from harness.formats.config import ModelConfig
+from harness.model import OnText, Reply, Request
 from harness.models import prices, served_grammar
-from harness.models.base import FREE, Model, OnText, Reply, Request
+from harness.models.base import Model
 from harness.models.providers import DIRECT_ADDRESSES, HOSTED_DEFAULTS
 from harness.sandbox.environment import own_folder
 
@@ -53,7 +55,7 @@ class Hosted(Model):
 
     @cached_property
     def price(self) -> Price | None:
-        return self.config.price or prices.highest_price(self.listed)
+        return self.config.declared_price or prices.highest_price(self.listed)
 
     @property
     def context_tokens(self) -> int:
@@ -103,8 +105,8 @@ class Hosted(Model):
         beyond_prompt = int(usage.get("total_tokens") or 0) - tokens_in
         tokens_out = max(0, int(usage["completion_tokens"]), beyond_prompt)
         cost: float | None
-        if self.config.price:
-            cost = self.config.price.of(tokens_in, tokens_out)
+        if self.config.declared_price:
+            cost = self.config.declared_price.of(tokens_in, tokens_out)
         elif self.config.provider == "openrouter" and usage.get("cost") is not None:
             cost = float(usage["cost"])  # This is what it has charged.
         elif litellms_cost and tokens_out == usage["completion_tokens"]:

@@ -7,8 +7,8 @@ little, so the grammar rules those replies out. The gate still judges every call
 import json
 from typing import Any
 
+from harness.history import Message
 from harness.models.prompts import files_named
-from harness.models.transcript import Message
 
 Tool = dict[str, Any]  # name, description and parameters
 Call = tuple[str, dict[str, Any]]  # a tool's name, and the arguments

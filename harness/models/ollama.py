@@ -9,19 +9,21 @@ from urllib.parse import urlsplit
 
 from harness.errors import InputError, ModelError
 from harness.files.secrets import Secrets
-from harness.formats.config import ModelConfig
-from harness.models.base import FREE, OnText, Reply, Request, Setup
+from harness.formats.config import ModelConfig, PriceConfig
+from harness.history import Message
+from harness.model import OnText, Reply, Request
+from harness.models.base import Setup
 from harness.models.chunks import Chunks
 from harness.models.direct import Direct
 from harness.models.reply_size import TextCount
 from harness.models.through_litellm import ThroughLitellm
-from harness.models.transcript import Message
 
 LARGEST_DEFAULT_CONTEXT = 32_768  # Ollama sets memory aside for the whole context.
 DEFAULT_PORT = 11434
 KEEP_ALL_INPUT = {"truncate": False, "shift": False}
 # OLLAMA_HOST also tells the server where to listen, and these mean "everywhere".
 LOOPBACK_FOR = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
+NO_CHARGE = PriceConfig(input_per_million=0, output_per_million=0)
 
 
 class Ollama(Direct):
@@ -29,7 +31,7 @@ class Ollama(Direct):
     small_by_default = True
 
     def __init__(self, config: ModelConfig, secrets: Secrets) -> None:
-        super().__init__(config.model_copy(update={"price": config.price or FREE}), secrets)
+        super().__init__(config.model_copy(update={"price": config.price or NO_CHARGE}), secrets)
         address = self.api_base or secrets.get("OLLAMA_API_BASE") or secrets.get("OLLAMA_HOST")
         self.api_base = _as_url(address or "localhost").rstrip("/").removesuffix("/v1")
         self._own_context = 8_192

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from harness.formats.config import Price
+from harness.budget import Price
 
 INPUT, OUTPUT = "input_cost_per_token", "output_cost_per_token"
 MAKERS = {"google": "gemini", "mistralai": "mistral", "x-ai": "xai"}  # OpenRouter's, as litellm's

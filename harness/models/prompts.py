@@ -7,17 +7,16 @@ change with the errands (docs/errands.md): wording that reads better often works
 import json
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from datetime import date, datetime
 from pathlib import PurePosixPath
 from typing import Any
 
 from harness.events import Event, of_type
-from harness.formats.criteria import Criterion, parse_criterion
 from harness.formats.skill_file import Skill
 from harness.models.base import Model
-from harness.task import Task
+from harness.task import Criterion, Task, listed
 from harness.text import clip, one_line
-from harness.tools import Result
 
 SYSTEM_PROMPT = (
     "You carry out the user's task with the tools that you are given. "
@@ -43,9 +42,6 @@ VERDICT_SCHEMA = {
     "properties": {"met": {"type": "boolean"}, "evidence": {"type": "string"}},
     "required": ["met", "evidence"],
 }
-REPEAT_WARNING = (
-    "You keep repeating the same calls with the same results. Change course, or answer."
-)
 CORRECTIONS = {
     "cut": "Your reply was cut off, so none of it was used. Work in smaller pieces.",
     "thought": "Your reply held only unfinished thinking. Make a tool call, or give your answer.",
@@ -60,10 +56,6 @@ PUT_BACK = (
     "code, or stop and say that a test is wrong."
 )
 CALL_ONLY = "Reply with your next tool call, and no other words."
-UNKNOWN = Result(
-    "unknown", "This call was interrupted and its outcome is unknown. Check before you repeat it."
-)
-SKIPPED = Result("skipped", "Not run.")
 FOLDER_EMPTY = "Your folder is empty."
 FOLDER_HOLDS = "Your folder holds: "
 TODAY = "Today is "
@@ -79,7 +71,7 @@ def system_prompt(names: list[str] | None, memories: Sequence[str], offer_memory
     if names is not None:
         parts.append(_what_is_there(names))
     if memories:
-        parts.append(_listed("Notes from earlier runs", memories))
+        parts.append(listed("Notes from earlier runs", memories))
     return "\n".join(parts)
 
 
@@ -95,7 +87,7 @@ def guidance(instructions_file: str, instructions: str, skills: Sequence[Skill])
     parts = []
     if skills:
         title = "Skills (before work that one is for, read it with read_skill)"
-        parts.append(_listed(title, [f"{skill.name}: {skill.description}" for skill in skills]))
+        parts.append(listed(title, [f"{skill.name}: {skill.description}" for skill in skills]))
     if instructions:
         parts.append(f"The folder's {instructions_file} says how to work in it:\n{instructions}")
     return parts
@@ -108,42 +100,16 @@ def shortest(system: str) -> str:
     return "\n".join(line for line in lines if not line.startswith(distracting))
 
 
-def should_offer_memory(task: Task, model: Model) -> bool:
+def should_offer_memory(task: str, model: Model) -> bool:
     """A small model that is told of memory adds a note to every answer, wanted or not."""
-    return not model.is_small or bool(re.search("remember|memory", task.text, re.IGNORECASE))
+    return not model.is_small or bool(re.search("remember|memory", task, re.IGNORECASE))
 
 
-def task_prompt(task: Task, criteria: Sequence[Criterion], model: Model) -> str:
-    """The first message of a task: its text, what it forbids, and what done means."""
+def task_prompt(task: Task, model: Model) -> str:
     if model.is_small:
         # It would run a check's command instead of doing the work. It hears of one that fails.
-        criteria = [criterion for criterion in criteria if criterion.kind != "passes"]
-    parts = [task.text]
-    if task.cannot_do:
-        parts.append(_listed("Cannot do", task.cannot_do))
-    if criteria:
-        title = "Done means (this is checked for you after your final answer)"
-        parts.append(_listed(title, [criterion.text for criterion in criteria]))
-    return "\n\n".join(parts)
-
-
-def feedback(checks: list[dict[str, Any]], task: Task, model: Model) -> str:
-    """The message that sends a model back to work. It repeats the task, which is far behind."""
-    unmet = []
-    for check in checks:
-        if check["met"]:
-            continue
-        _ending, _, output = check["evidence"].partition("\n")
-        if model.is_small and output and parse_criterion(check["criterion"]).kind == "passes":
-            unmet.append(output)  # Shown the command, it would run it instead of mending the work.
-        else:
-            unmet.append(f"{check['criterion']}: {check['evidence']}")
-    problems = _listed("The task is not done yet. These criteria are unmet", unmet)
-    lines = [
-        problems,
-        f"Work out what went wrong, and mend it. The task was: {clip(task.text, 600)}",
-    ]
-    return demanding_a_call("\n".join(lines), model)
+        task = replace(task, criteria=[each for each in task.criteria if each.kind != "passes"])
+    return task.prompt()
 
 
 def demanding_a_call(message: str, model: Model) -> str:
@@ -169,15 +135,6 @@ def files_named(system: str, task: str) -> list[str]:
 
 def _mentions(text: str, name: str) -> bool:
     return bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-]|\.\w)", text))
-
-
-def refusal(reason: str, tool: str, offered: Collection[str]) -> str:
-    """The gate's reason for refusing a call, with what the model can do instead."""
-    if tool not in offered:
-        return f"{reason}; the tools that you have are: {', '.join(offered) or 'none'}"
-    if reason.startswith("rule "):
-        return f"{reason}; it stays refused, so use another path or command, or say so"
-    return reason
 
 
 def judging(
@@ -211,7 +168,3 @@ def _what_is_there(names: list[str]) -> str:
     if len(names) > MAX_NAMES_SHOWN:
         shown.append("and more")
     return FOLDER_HOLDS + ", ".join(shown)
-
-
-def _listed(title: str, items: Sequence[str]) -> str:
-    return "\n- ".join([f"{title}:", *items])

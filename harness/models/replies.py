@@ -7,7 +7,7 @@ from collections.abc import Collection
 from typing import Any
 
 from harness.formats.arguments import as_json, parse_arguments
-from harness.models.base import Reply, Request
+from harness.model import Reply, Request
 from harness.models.reply_text import holds_call, split_thought
 
 MAX_NAME_CHARS = 64  # providers refuse longer names

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from harness.models.transcript import Message
+from harness.history import Message
 
 
 class RequestJson:

@@ -2,15 +2,15 @@
 
 import random
 import re
-from typing import Any, NamedTuple
+from typing import Any
 
 from harness.errors import ModelError
 from harness.events import Event
-from harness.history import History
+from harness.model import Remedy, Request
 from harness.models import compaction, prompts
-from harness.models.base import Model, Request
+from harness.models.base import Model
 from harness.models.faults import GARBLED_CALL
-from harness.models.transcript import STANDARD_FIELDS
+from harness.models.transcript import STANDARD_FIELDS, Transcript
 from harness.text import one_line
 
 MAX_REFUSED_REQUESTS = 5  # in a row, each changed after the last
@@ -37,17 +37,14 @@ _NO_OVERFLOW = re.compile(
 _SIGNED_THINKING = re.compile(r"thinking\W+block|signature", re.I)
 
 
-class Remedy(NamedTuple):
-    """At most one of these is set. With none, nothing will help."""
-
-    wait: float | None = None
-    drop_field: str | None = None
-    cut: compaction.Cut | None = None
-
-
 def remedy_for(
-    error: ModelError, request: Request, history: History, model: Model, events: list[Event]
+    error: ModelError, request: Request, history: Transcript, model: Model, events: list[Event]
 ) -> Remedy:
+    """A 429, a 5xx, silence or a lost connection is waited out, for up to `retry_seconds`.
+
+    A refused request loses an optional field that the server does not know or, if it is too long,
+    half of its size. A bad key is fatal at once.
+    """
     if error.kind == "retryable":
         patience = model.config.retry_seconds
         if error.unreachable and not _has_answered(model.server, events):
@@ -62,15 +59,16 @@ def remedy_for(
             return Remedy(wait=FIRST_WAIT_SECONDS)
         field = _field_to_drop(request, error.text)
         if field:
-            return Remedy(drop_field=field)
+            return Remedy(change={"type": "field_refused", "field": field})
         if _NO_OVERFLOW.search(error.text):
             return Remedy()
     # Servers have no common wording for an overflow, so a refusal that names no cause may be one.
-    half = history.transcript.size() // 2
-    return Remedy(cut=compaction.plan(history.transcript, room=half, goal=half))
+    half = history.size() // 2
+    cut = compaction.plan(history, room=half, goal=half)
+    return Remedy(change={"type": "compaction", **cut}) if cut else Remedy()
 
 
-def _wait(error: ModelError, history: History, patience: float, now: float) -> float | None:
+def _wait(error: ModelError, history: Transcript, patience: float, now: float) -> float | None:
     """The seconds until the next attempt, or None once the fault has outlasted our patience.
 
     The wait is jittered, so that parallel conversations do not all come back at once.
@@ -120,7 +118,7 @@ def _field_to_drop(request: Request, complaint: str) -> str | None:
     return wishes[0] if wishes else None
 
 
-def reason_to_give_up(reply: Event, history: History) -> str | None:
+def reason_to_give_up(reply: Event, history: Transcript) -> str | None:
     """Why the model is not asked again after this unusable reply, if it is not."""
     if reply["problem"] == "refused":  # To ask again would cost the same, and end the same.
         said = reply["raw"].get("refusal") or f"its reply ended with `{reply['finish']}`"
@@ -133,7 +131,7 @@ def reason_to_give_up(reply: Event, history: History) -> str | None:
     return reason
 
 
-def nudge_for(problem: str, history: History) -> dict[str, Any] | None:
+def nudge_for(problem: str, history: Transcript) -> dict[str, Any] | None:
     """The fields of the `nudge` event that answers an unusable reply, if words can help."""
     if problem == "cut" and history.needs_call:
         # A server that demands a call lets no reply end without one, however long it talks.
@@ -142,7 +140,7 @@ def nudge_for(problem: str, history: History) -> dict[str, Any] | None:
         return {"text": prompts.CORRECTIONS[problem], "require_call": problem == "text_call"}
     if problem == "bad_call":
         return {"text": BAD_CALL}
-    if problem == "empty" and history.transcript.view()[-1]["role"] == "tool":
+    if problem == "empty" and history.view()[-1]["role"] == "tool":
         # The model takes its turn to be over, and only a new message from the user changes that.
         return {"text": GO_ON, "apart": True}
     return None

@@ -3,21 +3,17 @@
 It has no intelligence, so a run on it proves the mechanics and nothing about any real model.
 """
 
-import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from harness.errors import InputError, ModelError, describe_error
+from harness.budget import FREE, Price
+from harness.errors import InputError, describe_error
 from harness.files.secrets import Secrets
-from harness.formats.config import ModelConfig, Price
+from harness.formats.config import ModelConfig
 from harness.formats.inputs import read_text
-from harness.models.base import FREE, Model, OnText, Reply, Request, Setup
-from harness.models.transcript import Message, size_of
-
-ScriptedCall = tuple[str, dict[str, Any]]  # a tool's name, and the arguments
-Script = Callable[[list[Message]], str | ScriptedCall | list[ScriptedCall]]
-BYTES_PER_TOKEN = 4
+from harness.history import Message
+from harness.model import OnText, Reply, Request, Script, Scripted
+from harness.models.base import Model, Setup
 
 
 class ScriptedModel(Model):
@@ -33,20 +29,10 @@ class ScriptedModel(Model):
 
     @property
     def price(self) -> Price:
-        return self.config.price or FREE
+        return self.config.declared_price or FREE
 
     def complete(self, request: Request, on_text: OnText) -> Reply:
-        try:
-            message = _as_message(self._script([dict(sent) for sent in request.messages]))
-        except ModelError:
-            raise
-        except Exception as error:
-            raise ModelError(f"the script failed: {describe_error(error)}") from None
-        tokens_in = size_of([request.messages, request.tools]) // BYTES_PER_TOKEN
-        wanted = size_of(message) // BYTES_PER_TOKEN
-        tokens_out = min(wanted, request.max_tokens)  # Like a provider, it keeps to the allowance.
-        finish = "length" if tokens_out < wanted else "stop"
-        return Reply(message, finish, tokens_in, tokens_out, self.price.of(tokens_in, tokens_out))
+        return Scripted(self._script, price=self.price).complete(request, on_text)
 
 
 class ScriptFile(ScriptedModel):
@@ -73,13 +59,3 @@ class ScriptFile(ScriptedModel):
 
     def _reply(self, messages: list[Message]) -> Any:
         return self._namespace["reply"](messages)
-
-
-def _as_message(reply: str | ScriptedCall | list[ScriptedCall]) -> Message:
-    if isinstance(reply, str):
-        return {"content": reply}
-    calls = [reply] if isinstance(reply, tuple) else reply
-    if not isinstance(calls, list) or not all(isinstance(call, tuple) for call in calls):
-        raise TypeError(f"return a text, (tool, arguments) or a list of those, not {reply!r:.60}")
-    functions = [{"name": name, "arguments": json.dumps(arguments)} for name, arguments in calls]
-    return {"tool_calls": [{"function": function} for function in functions]}

@@ -11,12 +11,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from harness.errors import ModelError
-from harness.models.base import OnText, Reply, Request
+from harness.history import Message
+from harness.model import OnText, Reply, Request
 from harness.models.call_format import CallFormat, schema_of_one_call, showing_the_answer
 from harness.models.next_calls import ANSWER_TOOL, next_calls
 from harness.models.replies import WHOLE
 from harness.models.reply_text import split_thought
-from harness.models.transcript import Message
 
 BARE_JSON = CallFormat(tagged=False)
 WAY_OUT = "if this server cannot keep to a schema, remove `grammar: true` from the model's settings"

@@ -6,7 +6,7 @@ made-up `glob`, and then guesses at the rest. So it is shown these only once the
 
 from typing import Any
 
-from harness.models.transcript import Message
+from harness.history import Message
 
 Schema = dict[str, Any]
 HELD_BACK = {

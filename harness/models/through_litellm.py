@@ -11,8 +11,9 @@ from harness.errors import InputError, ModelError
 from harness.files.secrets import Secrets
 from harness.formats.config import ModelConfig
 from harness.formats.inputs import nearest
+from harness.model import OnText, Reply, Request
 from harness.models import faults, litellm_client, prices
-from harness.models.base import OnText, Reply, Request, Setup
+from harness.models.base import Setup
 from harness.models.chunks import NO_ENDING, add_detail
 from harness.models.hosted import Hosted, response_format
 from harness.models.providers import BACKENDS, DIRECT_ADDRESSES, HOSTED_DEFAULTS

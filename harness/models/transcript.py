@@ -1,14 +1,18 @@
-"""A conversation's messages in OpenAI's chat format, and the part of them that a model is sent."""
+"""A history that knows which part of its messages a model is sent, and how its requests fared."""
 
 import copy
 import json
 import re
 from collections.abc import Collection
-from typing import Any
 
+from harness.events import Event
+from harness.files.secrets import MARK
+from harness.history import History, Message
+from harness.model import size_of
 from harness.text import clip
 
-Message = dict[str, Any]
+ONE_AT_A_TIME = "[Only your first call ran. Not run: {}. Make one call at a time.]"
+NOT_AS_MADE = "the run was interrupted, and a secret in this call was not kept; make the call again"
 STANDARD_FIELDS = {"role", "content", "tool_calls", "tool_call_id"}
 HIDDEN_PROMPT_TOKENS = 400  # providers wrap tool schemas in a prompt of their own
 SMALLEST_CONTEXT = 512
@@ -16,11 +20,6 @@ GAP = {"role": "user", "content": "[Earlier steps were dropped to save space. Th
 NO_ANSWER = {"role": "assistant", "content": "[This turn ended without an answer.]"}
 STUB = "[This old result was removed to save space.]"
 _ERROR_LABEL = re.compile(r"Error \(\w+\): ")
-
-
-def size_of(value: object) -> int:
-    """The bytes that a value takes as JSON."""
-    return len(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 
 
 def stub_of(result: Message) -> Message:
@@ -32,12 +31,16 @@ def stub_of(result: Message) -> Message:
     return {**result, "content": line}
 
 
-class Transcript:
+class Transcript(History):
     def __init__(self) -> None:
-        # Journals refer to messages by their index here, so none is ever removed or merged.
-        self.messages: list[Message] = []
+        super().__init__()
+        self.needs_call = False  # words will not do, so the next request demands a tool call
+        self.failures: list[Event] = []  # the requests that failed since the last reply
+        self.unusable_replies = 0  # since the last good reply
+        self.refused_fields: set[str] = set()  # the server rejects requests that hold these
+        self._not_run: list[str] = []  # of the latest reply's calls, if parallel calls are off
         self.sizes: list[int] = []
-        self.pinned: list[int] = []  # the system prompt, the task, and the newest instruction
+        self.pinned = [0]  # the system prompt, the task, and the newest instruction
         self.start = 0  # before this index, only pinned messages are sent
         self.looks_truncated = False  # the provider counts the same tokens as the prompt grows
         self._corrections: set[int] = set()
@@ -50,11 +53,52 @@ class Transcript:
         self._viewed = 0  # how many of the messages the view has taken in; 0 if it is stale
         self._left_out: set[str] = set()  # the fields that the view lacks
 
-    def open(self, system: str, model: str) -> None:
-        """Begin with the system prompt or, if there are messages already, go on with them."""
-        if not self.messages:
-            self.pinned = [0]
-            self._add({"role": "system", "content": system})
+    @property
+    def transcript(self) -> "Transcript":
+        return self
+
+    def apply(self, event: Event) -> None:
+        next_index = len(self.messages)
+        self._prepare_for(event)
+        super().apply(event)
+        if len(self.messages) == next_index:
+            return
+        if event["type"] == "nudge" and not event.get("apart"):
+            self._corrections.add(next_index)  # It joins a tool's result that comes before it.
+        elif event["type"] == "tool_result" and self._not_run:
+            self.apply({"type": "nudge", "text": ONE_AT_A_TIME.format(", ".join(self._not_run))})
+
+    def _prepare_for(self, event: Event) -> None:
+        match event["type"]:
+            case "conversation":
+                self._switch_to(event["model"])
+            case "turn":
+                self._viewed = 0  # The instruction before this one may no longer be sent.
+                self.pinned[2:] = []
+                self.pinned.append(len(self.messages))
+                self.needs_call = event.get("require_call", False)
+                self.failures, self.unusable_replies = [], 0
+            case "nudge":
+                self.needs_call |= event.get("require_call", False)
+            case "model_reply" if event["message"]:
+                self._count(event["input_tokens"] or 0)
+                self._not_run = event.get("not_run", [])
+                self.needs_call = False
+                self.failures, self.unusable_replies = [], 0
+            case "model_reply":
+                self.unusable_replies += 1
+                self.failures = []
+            case "model_error":
+                self.failures.append(event)
+            case "field_refused":
+                self.refused_fields.add(event["field"])
+            case "compaction":
+                self.compact(event["start"], event["clip"], event.get("stub", 0))
+            case "run_resumed":  # Attempts start afresh.
+                self.failures, self.unusable_replies = [], 0
+                self._refuse_redacted_calls()
+
+    def _switch_to(self, model: str) -> None:
         if model != self._model:  # Reasoning goes back only to the model that made it.
             for index, message in enumerate(self.messages):
                 self.messages[index] = _without(message, message.keys() - STANDARD_FIELDS)
@@ -62,41 +106,19 @@ class Transcript:
         self._model = model
         self._counted_tokens = 0
 
-    def add_instruction(self, text: str) -> None:
-        self._viewed = 0  # The instruction before this one may no longer be sent.
-        self.pinned[2:] = []
-        self.pinned.append(len(self.messages))
-        self._add({"role": "user", "content": text})
-
-    def add_correction(self, text: str, apart: bool = False) -> None:
-        """Add a remark of the harness's own, unless it has just been made.
-
-        It joins a tool's result that comes before it, unless it is to stand `apart`.
-        """
-        if self.messages[-1].get("content") == text:
-            return
-        if not apart:
-            self._corrections.add(len(self.messages))
-        self._add({"role": "user", "content": text})
-
-    def add_reply(self, message: Message, input_tokens: int | None) -> None:
-        counted = input_tokens or 0
-        self.looks_truncated = counted == self._counted_tokens and counted >= SMALLEST_CONTEXT
-        self._counted_tokens = counted
+    def _count(self, tokens: int) -> None:
+        self.looks_truncated = tokens == self._counted_tokens and tokens >= SMALLEST_CONTEXT
+        self._counted_tokens = tokens
         self._counted_size = self.size()
-        self._add(message)
 
-    def add_results(self, results: dict[str, str]) -> int:
-        """Add the results of the last reply's calls, by id. Returns a hash of calls and results."""
-        round = []
-        for call in self.messages[-1]["tool_calls"]:
-            content = results[call["id"]]
-            self._add({"role": "tool", "tool_call_id": call["id"], "content": content})
-            round.append((call["function"]["name"], call["function"]["arguments"], content))
-        return hash(tuple(round))
+    def _refuse_redacted_calls(self) -> None:
+        """A call runs as it was made or not at all, and the journal holds no key that was in it."""
+        for call in self.open_calls():
+            if MARK in json.dumps(call.arguments):
+                call.broken = call.broken or NOT_AS_MADE
 
-    def _add(self, message: Message) -> None:
-        self.messages.append(message)
+    def add(self, message: Message) -> None:
+        super().add(message)
         self.sizes.append(size_of(message))
         self._size_from_start += self.sizes[-1]
 

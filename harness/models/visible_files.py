@@ -7,12 +7,11 @@ from pathlib import Path
 
 from harness.deadline import Deadline
 from harness.errors import ToolError
-from harness.files import tree
 from harness.files.ignore import GitIgnore
 from harness.models.prompts import MAX_NAMES_SHOWN
 from harness.policy import Policy
 from harness.tools import Tool
-from harness.workspace import Workspace, is_folder, is_walked
+from harness.workspace import NOT_WALKED, Entry, Workspace, is_folder, is_walked, walk
 
 
 @dataclass(frozen=True)
@@ -47,12 +46,12 @@ class VisibleFiles:
         prefix = "" if top_name == "." else f"{top_name}/"
         shows_all = asked and bool(prefix) and ignore.ignores_all_in(top_name)
 
-        def is_wanted(name: str, entry: tree.Entry) -> bool:
+        def is_wanted(name: str, entry: Entry) -> bool:
             if self.workspace.hides(prefix + name) or not is_walked(name, entry):
                 return False
             return shows_all or not ignore.ignores(prefix + name, is_folder(entry))
 
-        for _, entry in tree.walk(top, is_wanted):
+        for _, entry in walk(top, is_wanted):
             if not is_folder(entry):
                 yield Path(entry), entry.is_symlink()
 
@@ -72,7 +71,9 @@ class VisibleFiles:
             return names
         names = []
         ignore = GitIgnore(self.workspace.root)
-        for entry in self.workspace.top_level():
+        for entry in sorted(self.workspace.root.iterdir()):
+            if entry.name in NOT_WALKED or entry.is_symlink():
+                continue
             is_ignored = ignore.ignores(entry.name, entry.is_dir())
             if not is_ignored and any(self.below(entry, asked=False)):
                 names.append(f"{entry.name}/" if entry.is_dir() else entry.name)

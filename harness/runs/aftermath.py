@@ -7,11 +7,11 @@ from pathlib import Path
 
 from harness import logger
 from harness.deadline import Clock
-from harness.events import Event, drop_torn_line, latest_header, of_type
+from harness.events import Event, latest_header, of_type
 from harness.files import patch, watcher
 from harness.files.record import Recorder
 from harness.files.secrets import Secrets
-from harness.logger import Journal
+from harness.logger import Journal, drop_torn_line
 from harness.runs import liveness
 from harness.runs.project import Project
 from harness.sandbox.processes import Processes
@@ -52,7 +52,7 @@ def reopened(
 ) -> AbstractContextManager[Journal]:
     """The journal of a run that is not running, for a few more events."""
     drop_torn_line(folder / logger.FILE_NAME)
-    return closing(Journal(folder / logger.FILE_NAME, secrets, Clock(events[-1]["elapsed"])))
+    return closing(Journal(folder / logger.FILE_NAME, secrets.redact, Clock(events[-1]["elapsed"])))
 
 
 def record_unseen_changes(

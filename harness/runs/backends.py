@@ -5,13 +5,13 @@ import re
 
 from harness.errors import InputError
 from harness.files.secrets import Secrets
-from harness.formats.config import Limits, ModelConfig
+from harness.formats.config import BudgetConfig, ModelConfig
 from harness.models import prices, providers
 from harness.models.base import Model
 from harness.models.providers import HOSTED_DEFAULTS
 
 
-def create_model(config: ModelConfig, secrets: Secrets, limits: Limits) -> Model:
+def create_model(config: ModelConfig, secrets: Secrets, limits: BudgetConfig) -> Model:
     """Make the model that `config` names. Raises InputError if it cannot keep the run's caps."""
     config = _with_defaults(config, secrets)
     module_name, class_name = _backend_for(config).split(":")
@@ -20,7 +20,7 @@ def create_model(config: ModelConfig, secrets: Secrets, limits: Limits) -> Model
     return model
 
 
-def check_caps(model: Model, limits: Limits) -> None:
+def check_caps(model: Model, limits: BudgetConfig) -> None:
     """Refuse a cap that would look active and do nothing."""
     is_capped = limits.max_cost_usd is not None or limits.max_total_tokens is not None
     if is_capped and not model.obeys_max_tokens:

@@ -5,13 +5,13 @@ from dataclasses import asdict
 from typing import Any
 
 from harness.errors import InputError
-from harness.events import FORMAT, Event, latest_header, of_type
+from harness.events import Event, latest_header, of_type
 from harness.files import writing
+from harness.formats.task_file import parse_task
 from harness.models import prompts
 from harness.runs import aftermath, inbox, past_runs
 from harness.runs.plan import Plan
 from harness.runs.services import Services
-from harness.task import parse_task
 from harness.version import __version__
 
 
@@ -22,7 +22,7 @@ def begin(services: Services) -> None:
         services.processes.end_leftovers()
     services.processes.remove_placeholders(plan.workspace)
     if past and _task_was_edited(plan, past):
-        task = prompts.task_prompt(plan.task, plan.criteria, plan.model)
+        task = prompts.task_prompt(plan.core_task(), plan.model)
         inbox.leave(services.folder, plan.secrets.redact(f"{prompts.TASK_EDITED}\n\n{task}"))
         plan.warnings.append("the task was edited since the run began; the model is told of that")
     journal.begin(**_header(services))
@@ -52,10 +52,9 @@ def _header(services: Services) -> dict[str, Any]:
     plan = services.plan
     given = {**plan.flags, "driver_arguments": dict(plan.driver_arguments)}
     policy = {}
-    for source, layer in plan.policy.layers.items():
+    for source, layer in plan.layers.items():
         policy[source] = layer.model_dump(exclude={"file"}, exclude_none=True)
     return {
-        "format": FORMAT,
         "version": __version__,
         "run": services.id,
         "file": plan.file,

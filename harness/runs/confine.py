@@ -35,7 +35,7 @@ def secrets_in(
 
 def sandbox_for(plan: Plan) -> Sandbox:
     """Use the strictest mode that any layer sets, with all that any layer grants."""
-    layers = plan.policy.layers.values()
+    layers = plan.layers.values()
     modes = {layer.sandbox for layer in layers}
     sandbox = Sandbox(
         mode=next((mode for mode in ("required", "auto", "off") if mode in modes), "auto"),

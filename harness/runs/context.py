@@ -7,15 +7,15 @@ from typing import Any, Literal
 
 from harness.approval import BY_NOBODY
 from harness.errors import ToolError
-from harness.events import Event, leftovers_of, of_type
+from harness.events import Event, of_type
 from harness.files import advice, archive
 from harness.files.record import diff_of
 from harness.files.version import Version
 from harness.files.writing import missing_folders
 from harness.formats.config import ModelSpec
-from harness.history import last_seen
 from harness.models.visible_files import VisibleFiles
-from harness.runs.services import Conversation, RunsOwnTools
+from harness.runs.journals import leftovers_of
+from harness.runs.services import Conversation, RunsOwnTools, Services
 from harness.sandbox.processes import Finished
 from harness.text import NOT_UTF8, decode_text
 from harness.tools import Call
@@ -26,18 +26,18 @@ MAX_NAMES_COMPARED = 20_000
 
 
 class Context:
-    def __init__(self, caller: Conversation, call: Call) -> None:
+    def __init__(self, services: Services, caller: Conversation, call: Call) -> None:
         # Copy the caller, so that a tool which outlives its turn still has that turn's deadline.
         self._caller = copy.copy(caller)
         self._call = call
         self._read: dict[Path, str] = {}  # the fingerprint of each file as this call last saw it
-        self._services = caller.services
+        self._services = services
         self.deadline = caller.deadline
         self.workspace = caller.workspace.root
-        self.goal = caller.services.plan.task.text
-        self.plan = caller.services.plan
-        self.run_id = caller.services.id
-        self.run_folder = caller.services.folder
+        self.goal = services.plan.task.text
+        self.plan = services.plan
+        self.run_id = services.id
+        self.run_folder = services.folder
 
     def child(self) -> "Context":
         """A context whose deadline can be ended alone. That stops only what was started with it."""
@@ -84,12 +84,12 @@ class Context:
         is_informed = not self.has_changed_unseen(file)
         self._services.changes.write(file, self.name(path), data, self._read.pop(file, None))
         if is_informed:
-            self._call.seen[str(file)] = Version.of(data).fingerprint
+            self._call.notes.setdefault("seen", {})[str(file)] = Version.of(data).fingerprint
 
     def mark_as_seen(self, path: str | Path) -> None:
         """Note that the model is shown the file as this call has read it."""
         file = self.resolve(path)
-        self._call.seen[str(file)] = self._read[file]
+        self._call.notes.setdefault("seen", {})[str(file)] = self._read[file]
 
     def has_changed_unseen(self, path: str | Path) -> bool:
         """Has this call read a file that somebody else has changed since the model last saw it?"""
@@ -97,7 +97,7 @@ class Context:
         if file not in self._read:
             return False
         events = list(self._services.journal.events)
-        seen = last_seen(events, self._caller.name, self.redact(file))
+        seen = _last_seen(events, self._caller.name, self.redact(file))
         return seen not in (None, self._read[file])
 
     def workspace_at(self, root: Path, editable: Iterable[str] | None = None) -> Workspace:
@@ -153,7 +153,8 @@ class Context:
 
     def call(self, tool: str, /, **arguments: Any) -> str:
         """Call another tool, through the budget and the gate."""
-        result = self._caller.call_tool(tool, arguments)
+        problem = self._services.problem_with(tool, str(arguments))
+        result = self._caller.call_tool(tool, arguments, problem)
         if result.status != "ok":
             raise ToolError(f"{tool}: {result.content}")
         return result.content
@@ -318,3 +319,19 @@ class Context:
     def report(self, title: str, markdown: str) -> None:
         """Add a section to the run's report. The last one of each title is shown."""
         self._services.journal.write("section", title=title, markdown=markdown)
+
+
+def _last_seen(events: list[Event], conversation: str, path: str) -> str | None:
+    """The fingerprint of a file as a conversation knows it, or None if it knows nothing of it.
+
+    The run's own changes count as seen, unless they began from a version that was not.
+    """
+    seen = None
+    for event in events:
+        if event["type"] == "tool_result" and event["conversation"] == conversation:
+            seen = event.get("seen", {}).get(path, seen)
+        elif event["type"] == "file_change" and event["path"] == path:
+            is_surely_ours = event.get("seen") != "after_crash"
+            if is_surely_ours and seen in (None, event["before"]):
+                seen = event["after"]
+    return seen

@@ -9,11 +9,11 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
-from harness import report
 from harness.approval import Person
 from harness.errors import Halt, InputError
-from harness.events import Event, open_question
-from harness.runs import inbox
+from harness.events import Event
+from harness.runs import inbox, report
+from harness.runs.journals import open_question
 from harness.runs.options import Options, Origin
 from harness.runs.plan import Plan
 from harness.runs.prepare import prepare

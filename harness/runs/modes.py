@@ -4,14 +4,15 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import date
 
-from harness import evaluator, memory
+from harness import memory
 from harness.approval import Question
 from harness.errors import Ending, InputError, ModelFailure
+from harness.evaluator import outcome_of
 from harness.events import of_type
 from harness.models import prompts
 from harness.runner import run_until_done
-from harness.runs import before, past_runs, validate
-from harness.runs.conversations import open_conversation
+from harness.runs import past_runs, validate
+from harness.runs.checks import Checks
 from harness.runs.services import Services
 
 STUCK = "the checks decided, since the model never gave an answer"
@@ -28,49 +29,47 @@ def work(services: Services, program_print: Callable[..., None] | None = None) -
             validate.rules(services.policy, services.tools)
         outputs = [each.subject for each in plan.criteria if each.kind == "written"]
         services.changes.expect(map(plan.workspace.resolve, outputs))
-        evaluator.require_programs(services)
+        checks = Checks(services)
+        checks.require_programs()
         if not services.histories:  # No work has begun, even if this is a resume.
-            before.note_what_holds(services)
+            checks.note_what_holds()
         if plan.is_program:
             from harness.extras.programs.execute import by_program
 
             return by_program(services, program_print)
         if plan.task.driver:
-            return _by_tool(services, plan.task.driver.text)
-        return _by_model(services)
+            return _by_tool(services, checks, plan.task.driver.text)
+        return _by_model(services, checks)
 
 
-def _by_model(services: Services) -> Ending:
+def _by_model(services: Services, checks: Checks) -> Ending:
     plan = services.plan
     names = services.visible_files(services.allowed_tools, plan.workspace).overview()
-    offer_memory = prompts.should_offer_memory(plan.task, plan.model)
+    offer_memory = prompts.should_offer_memory(plan.task.text, plan.model)
     parts = [prompts.system_prompt(names, plan.memories, offer_memory)]
     parts.append(prompts.occasion(date.today(), past_runs.last_done(plan, services.folder)))
     parts += prompts.guidance(plan.instructions_file, plan.instructions, plan.skills)
     system = "\n".join(parts)
-    conversation = open_conversation(services, "main", system=system)
-    task = prompts.task_prompt(plan.task, plan.criteria, plan.model)
-    commands = [each.subject for each in plan.criteria if each.kind == "passes"]
-    if any(evaluator.judges_that_bind(services, command) for command in commands):
+    conversation = services.open_conversation("main", system=system)
+    task = prompts.task_prompt(checks.task, plan.model)
+    if checks.has_judges():
         task += f"\n\n{prompts.KEEP_THE_TESTS}"
     # Left to itself, a small model answers from imagination where the task needs a file.
     needs_a_look = plan.model.is_small and bool(prompts.files_named(system, task))
     if needs_a_look:
         task = prompts.demanding_a_call(task, plan.model)
     while True:
-        outcome = run_until_done(conversation, task, require_call=needs_a_look)
+        ending = run_until_done(conversation, task, checks, require_call=needs_a_look)
         services.approver.person.hold_messages(True)
         if not services.messages_for("main"):  # One may have come in during the checks.
             break
         services.approver.person.hold_messages(False)
-    answer = conversation.history.answer or ""
-    _offer_memories(services, answer)
-    checks = of_type(services.journal.events, "checks")[-1]["checks"]
+    _offer_memories(services, ending.answer)
     reason = STUCK if conversation.history.stuck else ""
-    return Ending(outcome, answer, evaluator.reason_of(checks) or reason)
+    return ending._replace(reason=checks.changed_judges() or reason)
 
 
-def _by_tool(services: Services, name: str) -> Ending:
+def _by_tool(services: Services, checks: Checks, name: str) -> Ending:
     """Call the task's driver, unless it ran before and has not promised that it can go on."""
     tool = services.tools[name]
     earlier = _earlier_result(services, name)
@@ -79,15 +78,15 @@ def _by_tool(services: Services, name: str) -> Ending:
         if status != "ok":
             return Ending("not_done", reason=f"{name} ran before, ending as {status}")
     else:
-        caller = open_conversation(services, "driver")
+        caller = services.open_conversation("driver")
         caller.allowed_tools = [*caller.allowed_tools, name]
         status, answer, error = caller.call_tool(name, dict(services.plan.driver_arguments))
         if isinstance(error, InputError | ModelFailure):
             raise error
         if status != "ok":
             return Ending("not_done", reason=f"{name}: {answer}")
-    checks = evaluator.evaluate(services, answer)
-    return Ending(evaluator.outcome_of(checks, stuck=False), answer, evaluator.reason_of(checks))
+    outcome = outcome_of(checks.evaluate(answer), stuck=False)
+    return Ending(outcome, answer, checks.changed_judges())
 
 
 def _earlier_result(services: Services, tool: str) -> tuple[str, str] | None:

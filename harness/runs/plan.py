@@ -7,15 +7,15 @@ from typing import Any
 
 from harness.errors import InputError
 from harness.files.secrets import Secrets
-from harness.formats.config import Config, ModelSpec, ToolConfig
-from harness.formats.criteria import Criterion
+from harness.formats.config import Config, ModelSpec, PolicyFile, ToolConfig
 from harness.formats.skill_file import Skill
+from harness.formats.task_file import TaskFile
+from harness.formats.tool_files import LoadedTool
 from harness.models.base import Model
 from harness.policy import Policy
 from harness.runs.project import Project
 from harness.sandbox.settings import Sandbox
-from harness.task import Task
-from harness.tools import Tool
+from harness.task import Criterion, Task
 from harness.workspace import Workspace
 
 
@@ -27,14 +27,15 @@ class Plan:
     source: str
     project: Project
     config: Config  # the project's, with the front matter and the flags worked in
-    task: Task  # an empty one for a program
+    task: TaskFile  # an empty one for a program
     secrets: Secrets
     policy: Policy
     workspace: Workspace
     model: Model
     other_model: Callable[[ModelSpec], Model]  # over this run's settings; raises InputError
+    layers: Mapping[str, PolicyFile] = field(default_factory=dict)  # that the policy is made of
     sandbox: Sandbox = field(default_factory=Sandbox)
-    tools: Mapping[str, Tool] = field(default_factory=dict)
+    tools: Mapping[str, LoadedTool] = field(default_factory=dict)
     allowed: tuple[str, ...] = ()  # loaded, allowed by the task, and not blocked
     criteria: tuple[Criterion, ...] = ()
     memories: tuple[str, ...] = ()
@@ -56,6 +57,9 @@ class Plan:
     @property
     def configured_tools(self) -> dict[str, ToolConfig | None]:
         return self.config.tools or {}
+
+    def core_task(self) -> Task:
+        return Task(self.task.text, self.criteria, self.task.cannot_do)
 
     def variables_for(self, criterion: Criterion) -> dict[str, str]:
         """What a criterion's command finds in its environment, besides the usual."""

@@ -13,23 +13,24 @@ from pydantic import ValidationError
 from harness import memory
 from harness.errors import InputError, ToolError
 from harness.files.secrets import Secrets
-from harness.formats import params, settings, tool_files
-from harness.formats.arguments import Arguments
+from harness.formats import markdown, params, settings, tool_files
 from harness.formats.config import (
+    BudgetConfig,
     Config,
-    Limits,
     ModelConfig,
     ModelSpec,
     PolicyConfig,
     PolicyFile,
     ToolConfig,
     parse,
+    policy_of,
 )
 from harness.formats.criteria import parse_criterion
 from harness.formats.inputs import read_text
 from harness.formats.program_file import check_program
+from harness.formats.task_file import TaskFile, parse_task
+from harness.formats.tool_files import LoadedTool
 from harness.models.base import Model
-from harness.policy import Policy
 from harness.runs import confine, past_runs, trust, validate
 from harness.runs.backends import check_caps, create_model
 from harness.runs.guidance import with_guidance
@@ -45,8 +46,7 @@ from harness.runs.project import (
 )
 from harness.runs.toolset import own_tools, with_tools
 from harness.sandbox.environment import own_folder
-from harness.task import Task, parse_task
-from harness.tools import Tool
+from harness.tools import Arguments
 from harness.workspace import Workspace
 
 DEFAULT_TOOLS = (
@@ -55,6 +55,7 @@ DEFAULT_TOOLS = (
 )
 CHECKOUT = tool_files.PACKAGE.parent
 PROMPT_NAME = "(prompt)"  # stands where a task's file name would
+MAX_MEMORY_BYTES = 10_000_000
 EDITS = ("write_file", "edit_file")
 Layers = dict[str, PolicyFile]
 
@@ -62,7 +63,7 @@ Layers = dict[str, PolicyFile]
 def prepare(
     options: Options,
     environment: Mapping[str, str],
-    driver_arguments: Callable[[Tool | None], Arguments] = lambda driver: {},
+    driver_arguments: Callable[[LoadedTool | None], Arguments] = lambda driver: {},
     dry_run: bool = False,
 ) -> Plan:
     """Make the plan for a task or a program. Raises InputError for all that is wrong with it."""
@@ -101,7 +102,8 @@ def _prepare_unfilled(options: Options, environment: Mapping[str, str], dry_run:
         config=config,
         task=task,
         secrets=secrets,
-        policy=Policy(layers, workspace),
+        policy=policy_of(layers, workspace),
+        layers=layers,
         workspace=workspace,
         model=model,
         other_model=partial(_other_model, model.config, secrets, config),
@@ -140,7 +142,7 @@ def with_params(plan: Plan, given: Mapping[str, str]) -> Plan:
     return plan
 
 
-def _ready_to_start(plan: Plan, driver_arguments: Callable[[Tool | None], Arguments]) -> Plan:
+def _ready_to_start(plan: Plan, driver_arguments: Callable[[LoadedTool | None], Arguments]) -> Plan:
     if plan.task.driver:
         driver = plan.tools[plan.task.driver.text]
         return _with_driver(replace(plan, driver_arguments=driver_arguments(driver)), driver)
@@ -153,22 +155,22 @@ def _ready_to_start(plan: Plan, driver_arguments: Callable[[Tool | None], Argume
     return plan
 
 
-def driver_of(options: Options) -> Tool | None:
+def driver_of(options: Options) -> LoadedTool | None:
     """The task's driver, if it has one that can be found."""
     project, _, _, task = _read(options)
     if not task.driver:
         return None
     file = tool_files.discover(own_tools(project)).get(task.driver.text)
-    return Tool.load(task.driver.text, file, ToolConfig()) if file else None
+    return LoadedTool.load(task.driver.text, file, ToolConfig()) if file else None
 
 
-def _read(options: Options) -> tuple[Project, Path, str, Task]:
+def _read(options: Options) -> tuple[Project, Path, str, TaskFile]:
     """Find the project, and return it with the task's path, its source and its parts."""
     if options.file is None:
         project = _project(options)
         # The text may be pasted from anywhere, so nothing in it can set a command or a right.
         source = options.prompt or ""
-        task = Task(text=source, criteria=list(options.checks))
+        task = TaskFile(text=source, criteria=list(options.checks))
         return project, project.file.with_name(PROMPT_NAME), source, task
 
     source, path = read_text(Path(options.file)), Path(options.file).resolve()
@@ -176,7 +178,7 @@ def _read(options: Options) -> tuple[Project, Path, str, Task]:
         check_program(source, options.file)
         if options.checks:
             raise InputError("--check is for tasks; a program decides for itself when it is done")
-        task = Task()
+        task = TaskFile()
     else:
         task = parse_task(source, options.file)
         task.criteria += options.checks
@@ -199,7 +201,11 @@ def _recalls(project: Project) -> bool:
 def _memories(project: Project) -> tuple[str, ...]:
     if not _recalls(project):
         return ()
-    return tuple(memory.recall(project.memory, project.config.memory.max_entries))
+    return tuple(memory.recall(project.memory, project.config.memory.max_entries, _notes_in))
+
+
+def _notes_in(file: Path) -> list[str]:
+    return [item.text for item in markdown.items(read_text(file, MAX_MEMORY_BYTES))]
 
 
 def _left_out(plan: Plan) -> list[str]:
@@ -253,7 +259,7 @@ def _other_model(own: ModelConfig, secrets: Secrets, config: Config, spec: Model
     return create_model(own.switched_to(_model_config(spec)), secrets, config.budget)
 
 
-def _resolved_config(config: Config, task: Task, options: Options, is_program: bool) -> Config:
+def _resolved_config(config: Config, task: TaskFile, options: Options, is_program: bool) -> Config:
     """Lay the task's front matter, and then `--model`, over the project's config."""
     model = config.model.switched_to(task.settings.model)
     if options.model and not isinstance(options.model, Model):
@@ -278,11 +284,11 @@ def _with_settings(config: Config, given: Config, max_cost: float | None) -> Con
         policy = config.policy.model_copy(update={"file": given.policy.file})
         config = config.model_copy(update={"policy": policy})
     if max_cost is not None:
-        config = config.below(Config(budget=Limits(max_cost_usd=max_cost)))
+        config = config.below(Config(budget=BudgetConfig(max_cost_usd=max_cost)))
     return config
 
 
-def _policy_layers(project: Project, task: Task, file: Path, given: PolicyConfig) -> Layers:
+def _policy_layers(project: Project, task: TaskFile, file: Path, given: PolicyConfig) -> Layers:
     """The layers by where each came from, the most specific first."""
     layers = _written_policies(project, task)
     # Edits ask, unless the list of what asks is emptied or their risk is declared to be low.
@@ -306,7 +312,7 @@ def _policy_layers(project: Project, task: Task, file: Path, given: PolicyConfig
     }
 
 
-def _written_policies(project: Project, task: Task) -> Layers:
+def _written_policies(project: Project, task: TaskFile) -> Layers:
     """The task's policy, then the project's, and then the user's own."""
     layers: Layers = {}
     if name := task.settings.policy:
@@ -332,7 +338,7 @@ def _written_policies(project: Project, task: Task) -> Layers:
 
 def _workspace(
     project: Project,
-    task: Task,
+    task: TaskFile,
     file: Path,
     layers: Layers,
     options: Options,
@@ -369,7 +375,7 @@ def _workspace(
     return Workspace(root, tuple(protected), tuple(hidden))
 
 
-def _root(project: Project, task: Task, layers: Layers, options: Options) -> Path:
+def _root(project: Project, task: TaskFile, layers: Layers, options: Options) -> Path:
     if options.origin and options.origin.workspace:
         root = options.origin.workspace
         if options.workspace and not root.is_dir():
@@ -387,7 +393,7 @@ def _root(project: Project, task: Task, layers: Layers, options: Options) -> Pat
     return project.path(name)
 
 
-def _with_driver(plan: Plan, driver: Tool) -> Plan:
+def _with_driver(plan: Plan, driver: LoadedTool) -> Plan:
     """Check the driver's arguments, and let its own `check` hook look at the plan."""
     try:
         arguments = driver.validate(dict(plan.driver_arguments))

@@ -17,17 +17,18 @@ from harness.errors import Halt, ModelFailure
 from harness.events import Event, latest_header, of_type
 from harness.files.secrets import Secrets
 from harness.formats import policy_names
-from harness.formats.config import Config, Limits, ModelConfig, PolicyFile
+from harness.formats.config import BudgetConfig, Config, ModelConfig, PolicyFile, policy_of
+from harness.formats.task_file import TaskFile
+from harness.formats.tool_files import LoadedTool
 from harness.logger import Journal
 from harness.models.base import Model
-from harness.policy import Policy
-from harness.runner import Conversation
+from harness.runs.checks import could_change_nothing
+from harness.runs.context import Context
 from harness.runs.plan import Plan
 from harness.runs.project import Project
-from harness.runs.services import Services
-from harness.task import Task
+from harness.runs.services import Conversation, Services
 from harness.text import one_line
-from harness.tools import Call, Tool
+from harness.tools import Call
 from harness.workspace import Workspace
 
 DECISIONS = ("model_request", "tool_call", "stuck")
@@ -81,7 +82,7 @@ class _Rehearsal(Journal):
     """Notes the loop's decisions without applying them. State comes from the record alone."""
 
     def __init__(self) -> None:
-        super().__init__(Path(os.devnull), NO_SECRETS, Clock())
+        super().__init__(Path(os.devnull), clock=Clock())
         self.decided: list[Event] = []
 
     def write(self, type: str, **fields: Any) -> Event:
@@ -140,16 +141,18 @@ class _Replayer:
         checks = of_type(events[events.index(latest_header(events)) :], "checks")
         if not checks or recorded not in ("done", "not_done", "stuck"):
             return recorded
-        if recorded == "not_done" and evaluator.could_change_nothing(events):
+        if recorded == "not_done" and could_change_nothing(events):
             return recorded
         return evaluator.outcome_of(checks[-1]["checks"], self._services.histories["main"].stuck)
 
     def _begin(self, header: Event) -> None:
         """A resumed run has its own config and policy, and inherits all that came before."""
         plan = self._plan(header)
-        policy_names.check_names(self._added, plan.configured_tools)
+        policy_names.check_names(
+            policy_of(self._added, plan.workspace).layers, plan.configured_tools
+        )
         past, self._journal.events = self._journal.events, []
-        self._services = Services(plan, self._folder, self._journal, Clock(), AlwaysYes())
+        self._services = Services(plan, self._folder, self._journal, AlwaysYes(), Context)
         self._foreseen.clear()
         self._journal.restore(past)
 
@@ -157,7 +160,9 @@ class _Replayer:
         layers = {f"{name} (added)": layer for name, layer in self._added.items()}
         for name, layer in header["policy"].items():
             layers[name] = PolicyFile.model_validate(layer)
-        limits = Limits.model_construct(**header["config"]["budget"] | {"max_wall_seconds": None})
+        limits = BudgetConfig.model_construct(
+            **header["config"]["budget"] | {"max_wall_seconds": None}
+        )
         config = Config(tools=dict.fromkeys(header["config"]["tools"]))
         workspace = Workspace.from_journal(header["workspace"])
         model = Model(ModelConfig(), NO_SECRETS)
@@ -166,9 +171,10 @@ class _Replayer:
             source="",
             project=self._project,
             config=config.model_copy(update={"budget": limits}),
-            task=Task(),
+            task=TaskFile(),
             secrets=NO_SECRETS,
-            policy=Policy(layers, workspace),
+            policy=policy_of(layers, workspace),
+            layers=layers,
             workspace=workspace,
             model=model,
             other_model=lambda spec: model,
@@ -184,10 +190,8 @@ class _Replayer:
         workspace = services.plan.workspace
         if "workspace" in opened:
             workspace = Workspace.from_journal(opened["workspace"])
-        model, history = Model(config, NO_SECRETS), services.histories[name]
-        return Conversation(
-            services, name, model, opened["tools"], workspace, history, services.deadline
-        )
+        adapter = services.adapter_for(name, Model(config, NO_SECRETS))
+        return Conversation(services, name, adapter, opened["tools"], workspace, services.deadline)
 
 
 def _take_one_step(conversation: Conversation, code_call: Event | None) -> None:
@@ -199,5 +203,5 @@ def _take_one_step(conversation: Conversation, code_call: Event | None) -> None:
         conversation.step()
 
 
-def _tools(event: Event) -> dict[str, Tool]:
-    return {recorded["name"]: Tool(**recorded) for recorded in event["tools"]}
+def _tools(event: Event) -> dict[str, LoadedTool]:
+    return {recorded["name"]: LoadedTool(**recorded) for recorded in event["tools"]}

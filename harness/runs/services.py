@@ -1,53 +1,59 @@
-"""What all conversations of a run share: the journal, budget, policy, tools and models.
-
-A conversation can narrow the run's tools and workspace, and can never widen them.
-"""
+"""The core's run, with what the whole harness adds: models, the sandbox, undo and a plan."""
 
 import json
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+from contextlib import AbstractContextManager
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
-from harness.approval import Approver, Message, Person
-from harness.budget import Budget
-from harness.deadline import Clock, Deadline
-from harness.errors import Halt, ToolError
+from harness import runner
+from harness.approval import Message, Person
+from harness.budget import Limits
+from harness.deadline import Deadline
+from harness.events import Event
 from harness.files.changes import Changes
+from harness.files.secrets import MARK
 from harness.formats.config import ModelSpec
-from harness.history import History
-from harness.logger import Event, Journal
+from harness.formats.tool_files import LoadedTool
+from harness.logger import Journal
+from harness.models import prompts
+from harness.models.adapter import RealAdapter
 from harness.models.base import Model, Setup
-from harness.models.unredacted import Unredacted
+from harness.models.transcript import Transcript
 from harness.models.visible_files import VisibleFiles
+from harness.run import Run
 from harness.runs import liveness
 from harness.runs.output import line_stream
 from harness.runs.plan import Plan
 from harness.sandbox import hints
 from harness.sandbox.processes import Finished, Processes
-from harness.tools import SHELL, Call, Result, Tool
+from harness.sandbox.settings import CURES
+from harness.tools import Call, Tool, Verdict
 from harness.workspace import Workspace
 
+SHELL = "run_shell"
+WRITES_THE_MARK = (
+    f"{MARK} stands for a secret that was hidden from you, and this call would put the mark in its"
+    " place, so it did not run; change only the text around the mark, as edit_file can"
+)
 
-class Conversation(Protocol):
-    """What tools and the evaluator may use of runner.py's class, which they cannot import."""
 
-    services: "Services"
-    name: str
-    model: Model
-    allowed_tools: list[str]
-    workspace: Workspace
-    history: History
-    deadline: Deadline
+class Conversation(runner.Conversation):
+    """The core's conversation, as a tool gets it."""
 
-    def ask(self, text: str, timeout: float | None = None) -> str: ...
+    adapter: RealAdapter
 
-    def call_tool(self, name: str, arguments: dict[str, Any]) -> Result: ...
+    @property
+    def model(self) -> Model:
+        return self.adapter.model
 
-    def record(self, type: str, **fields: Any) -> Event: ...
+    @property
+    def history(self) -> Transcript:
+        return self.adapter.history
 
 
 @runtime_checkable
@@ -59,57 +65,52 @@ class RunsOwnTools(Protocol):
     ) -> Model: ...
 
 
-class Services:
-    # Set by app/: how to open a conversation, and how a model's settings reach the environment.
-    open_conversation: Callable[..., Conversation]
+class Services(Run):
+    # Set by the command line: how a model's settings reach the environment.
     export_settings: Callable[[Mapping[str, str]], None] | None = None
     # Set by the console at a terminal. It gets a request's event, and each piece of its reply.
     show_text: Callable[[Event, str], None] | None = None
 
     def __init__(
-        self, plan: Plan, folder: Path, journal: Journal, clock: Clock, person: Person
+        self,
+        plan: Plan,
+        folder: Path,
+        journal: Journal,
+        person: Person,
+        make_context: Callable[["Services", Conversation, Call], object],
     ) -> None:
+        limits = Limits(**plan.config.budget.model_dump())
+        super().__init__(journal, plan.tools.values(), plan.policy, limits, person)
+        self.unloaded_tools = set(plan.configured_tools)
+        if SHELL in self.tools and plan.sandbox.way:
+            told = f"{self.tools[SHELL].description} {hints.for_a_model(plan.sandbox.network)}"
+            self.tools[SHELL] = replace(self.tools[SHELL], description=told)
+        self.histories = defaultdict(Transcript)
         self.plan = plan
         self.folder = folder
         self.id = folder.name
-        self.journal = journal
-        self.policy = plan.policy
         self.secrets = plan.secrets
-        self.tools = dict(plan.tools)  # MCP servers add theirs once they have started
         self.allowed_tools = list(plan.allowed)
-        self.budget = Budget(plan.config.budget, journal)
-        seconds = plan.config.budget.max_wall_seconds
-        late = Halt("budget", f"max_wall_seconds = {seconds or 0:g} is spent")
-        self.deadline = Deadline(clock, seconds, late)
-        self.approver = Approver(person, journal, plan.secrets, clock)
-        self.approver.waits = plan.policy.waits_for_approvals()
+        self._make_context = make_context
+        # What a rule keeps from read_file is hidden from commands too.
+        withholds = partial(plan.policy.withholds, "read_file")
         self.processes = Processes(
             liveness.identity(folder),
             plan.secrets,
             plan.sandbox,
-            plan.policy.hidden_from_reading(),
-            self.approver.refusal_to_grant,
+            withholds if plan.policy.has_path_rules("read_file") else None,
+            self._refusal_to_grant,
         )
-        self.unredacted = Unredacted(plan.secrets, self.is_read_only)
         writable = plan.sandbox.writable if plan.sandbox.way else (Path("/"),)
         self.changes = Changes(folder, journal, plan.secrets, plan.workspace, writable)
         # What programs and tools print goes through the journal, like all else that is shown.
         self.output = line_stream(lambda text: journal.write("output", text=text))
-        self.histories: dict[str, History] = defaultdict(History)
         self.models: dict[str, Model] = {}
         self.borrowed: set[Model] = set()  # loaded by somebody else, who also closes them
         self.clean_ups: list[Callable[[], None]] = []  # what tools want done as the run ends
         self._loaded: set[Model] = set()
         self._loading = threading.Lock()
         self._warnings: set[str] = set()
-        journal.folds = [self.budget.apply, self.approver.apply, self._apply_to_histories]
-
-    def _apply_to_histories(self, event: Event) -> None:
-        if "conversation" in event:
-            self.histories[event["conversation"]].apply(event)
-        elif event["type"] == "run_resumed":
-            for history in self.histories.values():
-                history.apply(event)
 
     def warn(self, text: str) -> None:
         """Show a warning on the console and in the report, once however often it comes up."""
@@ -120,11 +121,75 @@ class Services:
     def progress(self, text: str) -> None:
         self.journal.write("progress", text=text)
 
+    # Where the loop reaches the world
+
     def messages_for(self, conversation: str) -> list[Message]:
-        """What the user has said that the model has not heard. Only a task's own model listens."""
-        if conversation != "main" or self.plan.is_program:
-            return []
-        return [message for message in self.approver.unheard() if not message.answers]
+        return [] if self.plan.is_program else super().messages_for(conversation)
+
+    def context_for(self, conversation: Conversation, call: Call) -> object:
+        return self._make_context(self, conversation, call)
+
+    def special_approval(self, call: Call) -> Verdict | None:
+        """Only a person can let a command out of the sandbox."""
+        needed = self.plan.sandbox.grant_needed(call.arguments.get("network") is True)
+        if call.name != SHELL or not needed:
+            return None
+        refusal = self._refusal_to_grant(needed, str(call.arguments.get("command")))
+        call.is_granted = not refusal
+        return Verdict("denied", refusal) if refusal else Verdict("allowed")
+
+    def _refusal_to_grant(self, needed: str, command: str) -> str | None:
+        subject = f"A command {needed}"
+        verdict = self.approver.ask(subject, command, lambda: f"$ {command}", needs_person=True)
+        if verdict.allowed:
+            return None
+        return f"it would run {needed}: {verdict.reason}; {CURES[needed]}"
+
+    def around(self, tool: Tool, workspace: Workspace) -> AbstractContextManager[None]:
+        """Watch the workspace for `undo`, unless the tool's context records all that it does."""
+        # A driver may run all night, while the user works. Its commands are watched one by one.
+        module = getattr(tool, "module", None)
+        is_recorded = tool.driver_only or getattr(module, "ONLY_THROUGH_CONTEXT", False) is True
+        if tool.read_only or is_recorded:
+            return super().around(tool, workspace)
+        return self.watching(workspace)
+
+    # Conversations
+
+    def open_conversation(
+        self,
+        name: str,
+        *,
+        system: str = prompts.SYSTEM_PROMPT,
+        model: ModelSpec | None = None,
+        tools: Iterable[str] | None = None,
+        workspace: Workspace | None = None,
+        deadline: Deadline | None = None,
+        fresh: bool = False,
+    ) -> Conversation:
+        """Open the conversation `name`. Unless it is `fresh`, it has its earlier messages."""
+        allowed = self.narrowed_to(tools)
+        workspace = workspace or self.plan.workspace
+        chosen = self.model(model)
+        with self.journal.transaction():
+            if fresh:
+                earlier = [known for known in self.histories if known.startswith(f"{name}#")]
+                name = f"{name}#{len(earlier) + 1}"
+            fields = {**chosen.for_journal(), "tools": allowed}
+            if workspace != self.plan.workspace:
+                fields["workspace"] = asdict(workspace)
+            if not self.histories[name].messages:
+                fields["system"] = system
+            self.journal.write("conversation", conversation=name, **fields)
+        if isinstance(chosen, RunsOwnTools):
+            chosen = chosen.bound_to(self, name, allowed, workspace)
+        adapter = self.adapter_for(name, chosen)
+        return Conversation(self, name, adapter, allowed, workspace, deadline or self.deadline)
+
+    def adapter_for(self, conversation: str, model: Model) -> RealAdapter:
+        history = self.histories[conversation]
+        assert isinstance(history, Transcript)
+        return RealAdapter(model, history, conversation, self)
 
     # Models
 
@@ -153,7 +218,7 @@ class Services:
 
     # Tools
 
-    def add_tools(self, tools: list[Tool], allowed: list[str]) -> None:
+    def add_tools(self, tools: list[LoadedTool], allowed: list[str]) -> None:
         """Add tools that are known only once the run has begun, such as an MCP server's."""
         self.tools.update({tool.name: tool for tool in tools})
         self.allowed_tools += allowed
@@ -161,78 +226,21 @@ class Services:
 
     def narrowed_to(self, wanted: Iterable[str] | None) -> list[str]:
         """Those of the wanted tools that the run allows. None wants them all."""
-        if wanted is None:
-            return list(self.allowed_tools)
-        wanted = set(wanted)
-        return [name for name in self.allowed_tools if name in wanted]
-
-    def offered(self, allowed: Iterable[str]) -> list[str]:
-        """Those of a conversation's tools that its model is shown."""
-        return [name for name in allowed if not self.tools[name].driver_only]
-
-    def schemas_of(self, allowed: Iterable[str]) -> list[dict[str, Any]]:
-        schemas = []
-        for name in self.offered(allowed):
-            tool = self.tools[name]
-            function = {"name": name, "description": tool.description}
-            if name == SHELL and self.plan.sandbox.way:
-                function["description"] += f" {hints.for_a_model(self.plan.sandbox.network)}"
-            schemas.append(
-                {"type": "function", "function": function | {"parameters": tool.shown_parameters}}
-            )
-        return schemas
-
-    def is_read_only(self, name: str) -> bool:
-        return name in self.tools and self.tools[name].read_only
+        names = set(self.allowed_tools if wanted is None else wanted)
+        return [name for name in self.allowed_tools if name in names]
 
     def read_only_tools(self) -> list[str]:
         """The tools for a judge, who may look at everything, and must not ask the user."""
         names = [name for name in self.allowed_tools if self.is_read_only(name)]
         return [name for name in names if name != "ask_user"]
 
-    def find_tool(self, call: Call, allowed: Collection[str]) -> Tool:
-        """The tool for a call. Raises ToolError if there is none, or the call is unreadable."""
-        tool = self.tools.get(call.name)
-        is_known = self.policy.blocks(call.name) or call.name in self.plan.configured_tools
-        if tool is None and is_known:
-            tool = Tool(call.name, "", {})  # It was not loaded. Let the gate give the true reason.
-        if tool is None or (tool.driver_only and not call.by_code):
-            offered = ", ".join(self.offered(allowed))
-            raise ToolError(f"there is no tool '{call.name}'; you have: {offered}")
-        if call.broken:
-            raise ToolError(call.broken)
-        return tool
-
-    def next_batch(self, calls: list[Call]) -> list[Call]:
-        """The leading read-only calls, as far as the budget goes, or else the first call alone."""
-        affordable = self.budget.left("max_tool_calls")
-        batch: list[Call] = []
-        for call in calls:
-            if not self.is_read_only(call.name) or len(batch) >= affordable:
-                break
-            batch.append(call)
-        return batch or calls[:1]
-
-    def announce_call(self, caller: Conversation, name: str, arguments: dict[str, Any]) -> Call:
-        """Record a call that code makes. A model's calls are in its reply already."""
-        with self.journal.transaction():
-            id = f"code-{len(self.journal.events)}"
-            broken = self.unredacted.problem_with(name, str(arguments))
-            fields = {"tool": name, "arguments": arguments, "broken": broken}
-            caller.record("code_call", id=id, tools=caller.allowed_tools, **fields)
-        return Call(id, name, arguments, broken, by_code=True)
+    def problem_with(self, tool: str, arguments: str) -> str | None:
+        """Why a call must not run, if it would write the mark that stands for a key."""
+        if self.secrets.has_redacted and MARK in arguments and not self.is_read_only(tool):
+            return WRITES_THE_MARK
+        return None
 
     # Files
-
-    def effects_of(self, tool: Tool, workspace: Workspace) -> AbstractContextManager[None]:
-        """Before a call that may change something, sync the journal and look at the workspace."""
-        if tool.read_only:
-            return nullcontext()
-        # A driver may run all night, while the user works. Its commands are watched one by one.
-        if tool.driver_only or getattr(tool.module, "ONLY_THROUGH_CONTEXT", False) is True:
-            self.journal.sync()
-            return nullcontext()
-        return self.watching(workspace)
 
     def watching(self, workspace: Workspace) -> AbstractContextManager[None]:
         return self.changes.watching(workspace, self.deadline.check)

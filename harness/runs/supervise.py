@@ -1,22 +1,30 @@
 """A run from its first event to its report, however it ends."""
 
 import errno
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from harness import evaluator, logger, report
+from harness import logger
 from harness.approval import BY_NOBODY, Person
 from harness.deadline import Clock, Deadline, let_workers_finish
-from harness.errors import EXIT_CODES, Ending, Halt, InputError, ModelFailure, describe_error
-from harness.events import Event, drop_torn_line, encode, of_type
-from harness.files import tree, writing
-from harness.logger import Journal
-from harness.runs import confine, liveness, modes, output
+from harness.errors import (
+    DISK_FAULTS,
+    EXIT_CODES,
+    Ending,
+    Halt,
+    describe_error,
+    ending_of_work,
+    why_not_written,
+)
+from harness.events import Event, encode, of_type
+from harness.files import tree
+from harness.logger import Journal, drop_torn_line
+from harness.runs import confine, liveness, modes, output, report
 from harness.runs.beginning import begin
-from harness.runs.conversations import open_conversation
+from harness.runs.checks import could_change_nothing
+from harness.runs.context import Context
 from harness.runs.inbox import Inbox
 from harness.runs.plan import Plan
 from harness.runs.services import Services
@@ -43,11 +51,10 @@ def open_run(
         if resume and drop_torn_line(path):
             plan.warnings.append("the journal's last line was cut short, and is dropped")
         clock = Clock(past[-1]["elapsed"] if past else 0)
-        journal = Journal(path, plan.secrets, clock)
-        services = Services(plan, folder, journal, clock, with_inbox)
-        services.open_conversation = partial(open_conversation, services)
+        journal = Journal(path, plan.secrets.redact, clock)
+        services = Services(plan, folder, journal, with_inbox, Context)
         journal.restore(past)
-        services.unredacted.resume(past)
+        plan.secrets.note_marks_in(past)
         _subscribe_flat_logs(services)
         try:
             yield services
@@ -60,7 +67,7 @@ def supervise(services: Services, program_print: Callable[..., None] | None = No
     journal = services.journal
     try:
         begin(services)
-        before = services.plan.workspace.scan()
+        before = tree.scan_workspace(services.plan.workspace)
         ending = _watch(services, lambda: modes.work(services, program_print))
         _wind_up(services)
         _record_last_changes(services, before)
@@ -68,25 +75,22 @@ def supervise(services: Services, program_print: Callable[..., None] | None = No
         if services.messages_for("main"):
             services.warn("the run ended before the model heard your message; it will on `resume`")
         ending = _noting_denials(services, ending)
-        ending = ending._replace(exit_code=ending.exit_code or EXIT_CODES[ending.outcome])
-        with journal.transaction():
-            journal.write("run_finished", **ending._asdict(), **_noting_disk(ending))
-            journal.close()
+        journal.finish(ending, **_noting_disk(ending))
         report.write(journal.events)
     except (Halt, OSError) as fault:
         _end_unrecorded(services, fault)
-    journal.wait_for_observers()
+    journal.deliver(wait=True)
     return journal.events
 
 
 def _end_unrecorded(services: Services, fault: Halt | OSError) -> None:
     """The disk takes no more. The caller still learns how the run ended, and `resume` can go on."""
     journal = services.journal
-    if isinstance(fault, OSError) and fault.errno not in writing.DISK_FAULTS:
+    if isinstance(fault, OSError) and fault.errno not in DISK_FAULTS:
         raise fault
     reason = str(fault)
     if isinstance(fault, OSError):
-        reason = f"the run's files cannot be written: {writing.why_not_written(fault)}"
+        reason = f"the run's files cannot be written: {why_not_written(fault)}"
     if not journal.events:
         raise OSError(errno.ENOSPC, reason)
     with suppress(Halt):
@@ -109,18 +113,7 @@ def _watch(services: Services, work: Callable[[], Ending]) -> Ending:
         if stop_request.exists():
             services.deadline.end(Halt("interrupted", "stopped on request"))
 
-    try:
-        return services.deadline.run(work, meanwhile=stay_in_touch)
-    except Halt as halt:
-        return Ending(halt.outcome, reason=str(halt), exit_code=halt.exit_code)
-    except InputError as error:
-        return Ending("bad_input", reason=str(error))
-    except ModelFailure as error:
-        return Ending("model_failure", reason=str(error))
-    except Exception as error:
-        if isinstance(error, OSError) and error.errno in writing.DISK_FAULTS:
-            return Ending("error", reason=writing.why_not_written(error))
-        return Ending("error", reason=traceback.format_exc())
+    return ending_of_work(lambda: services.deadline.run(work, meanwhile=stay_in_touch))
 
 
 def _wind_up(services: Services) -> None:
@@ -151,7 +144,7 @@ def _record_last_changes(services: Services, before: tree.Stamps) -> None:
 
     workspace = services.plan.workspace
     touched = []
-    for name in tree.written(before, workspace.scan()):
+    for name in tree.written(before, tree.scan_workspace(workspace)):
         if not workspace.protects(workspace.root / name):
             touched.append(name)
     if touched:
@@ -163,7 +156,7 @@ def _noting_denials(services: Services, ending: Ending) -> Ending:
     events = services.journal.events
     answers = [event["answer"] for event in of_type(events, "approval")]
     note = "calls were denied for want of a terminal to ask at; --yes would allow them"
-    if ending.outcome == "done" and evaluator.could_change_nothing(events):
+    if ending.outcome == "done" and could_change_nothing(events):
         return ending._replace(outcome="not_done", reason=f"nothing was changed, since {note}")
     if BY_NOBODY not in answers or services.approver.person.approves_all:
         return ending

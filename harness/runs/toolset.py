@@ -9,10 +9,10 @@ from harness.errors import InputError
 from harness.formats import tool_files
 from harness.formats.config import ToolConfig
 from harness.formats.functions import as_module
+from harness.formats.tool_files import LoadedTool
 from harness.runs import validate
 from harness.runs.plan import Plan
 from harness.runs.project import Project
-from harness.tools import Tool
 from harness.workspace import Workspace
 
 
@@ -37,9 +37,9 @@ def with_tools(plan: Plan, functions: Sequence[Callable[..., Any]]) -> Plan:
         if plan.policy.blocks(name):
             continue
         if name in modules:
-            tools[name] = Tool.of(name, modules[name], settings, "tools")
+            tools[name] = LoadedTool.of(name, modules[name], settings, "tools")
         elif name in files:
-            tools[name] = Tool.load(name, files[name], settings)
+            tools[name] = LoadedTool.load(name, files[name], settings)
     if task.driver and task.driver.text not in tools:
         source = plan.policy.blocks(task.driver.text) or "being an MCP tool"
         raise InputError(f"{plan.file}:{task.driver.number}: the driver is blocked by {source}")

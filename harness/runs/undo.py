@@ -5,11 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from harness.errors import InputError
-from harness.events import Event, is_program, of_type
+from harness.events import Event, of_type
 from harness.files.secrets import Secrets
 from harness.files.undo import Undo
 from harness.logger import FILE_NAME
 from harness.runs import aftermath, inbox
+from harness.runs.journals import is_program
 from harness.runs.project import Project
 from harness.text import clip
 

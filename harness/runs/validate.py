@@ -4,8 +4,9 @@ import re
 from collections.abc import Collection, Mapping
 
 from harness.errors import InputError, ToolError
+from harness.evaluator import WORD_LIMITS
 from harness.formats import policy_names
-from harness.formats.criteria import WORD_LIMITS, needs_a_run, parse_criterion
+from harness.formats.criteria import needs_a_run, parse_criterion
 from harness.formats.inputs import suggest
 from harness.formats.path_arguments import declares_a_path
 from harness.policy import Policy

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness.errors import ToolError
-from harness.sandbox import placeholders
+from harness.files import placeholders
 from harness.sandbox.survey import is_own
 from harness.sandbox.view import View, is_below, outermost, real
 

@@ -8,14 +8,15 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.files.secret_files import is_secret_name
-from harness.sandbox import bubblewrap, git, placeholders, stand_ins, toolchains
+from harness.files import placeholders
+from harness.files.tree import installations_lacking
+from harness.sandbox import bubblewrap, git, stand_ins, toolchains
 from harness.sandbox.outside import Outside
 from harness.sandbox.run_temp import RunTemp
 from harness.sandbox.settings import WAYS, Sandbox
 from harness.sandbox.survey import Findings, Survey, Withholds
 from harness.sandbox.view import View, is_below, outermost, real
-from harness.workspace import Workspace
+from harness.workspace import Workspace, is_secret_name
 
 LONG_AGO = 1_000_000_000  # This is the time stamp of a stand-in.
 
@@ -128,7 +129,7 @@ class Confinement:
 
         named = outside.named_by("" if command.by_model else command.line, command.env)
         readable, links = outside.readable_with(named)
-        view.readable = [*readable, *workspace.borrowed, *workspace.installations_lacking()]
+        view.readable = [*readable, *workspace.borrowed, *installations_lacking(workspace)]
         view.links = {link: target for link, target in links.items() if not view.shows(link)}
         return view, [*map(real, [*named, *workspace.borrowed]), *outside.searched]
 

@@ -7,10 +7,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.files.secret_files import is_secret_name
 from harness.sandbox import host
 from harness.sandbox.view import is_below, real
-from harness.workspace import NOT_WALKED
+from harness.workspace import NOT_WALKED, is_secret_name
 
 # Of the user's own settings, only these reach a command. The others may hold a login.
 SETTINGS = r"^(user\.(name|email)|core\.(autocrlf|excludesfile)|init\.defaultbranch|filter\.lfs\.)"

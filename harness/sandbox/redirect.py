@@ -12,6 +12,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from harness.errors import ToolError
+from harness.files.tree import installations_lacking
 from harness.files.writing import write_atomically
 from harness.sandbox.run_temp import RunTemp
 from harness.workspace import Workspace
@@ -33,7 +34,7 @@ def to_the_copy(
 
     for name in env.keys() - {"HOME", "PATH", "PWD", "HARNESS_TASK_DIR"}:
         env[name] = redirected(env[name])
-    for installed in copy.installations_lacking():
+    for installed in installations_lacking(copy):
         link = copy.root / installed.relative_to(copy.original)
         with suppress(OSError):  # Another command has linked it, or the copy lacks its folder.
             link.symlink_to(installed)

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from harness.files import folder_locks
 from harness.files.writing import write_atomically
-from harness.sandbox import folder_locks
 
 PARENT = Path("/tmp")  # This is not $TMPDIR, which the commands of another run might see.
 PREFIX = "agent-harness-run-"

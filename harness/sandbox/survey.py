@@ -7,8 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.files.secret_files import is_secret_name
-from harness.workspace import NOT_WALKED, Workspace
+from harness.workspace import NOT_WALKED, Workspace, is_secret_name
 
 # Each folder above a guarded file costs a mount, so a much deeper file would stop every command.
 MAX_DEPTH = 100

@@ -16,7 +16,7 @@ from pathlib import Path
 import speed
 import yaml
 
-from harness.task import parse_task
+from harness.formats.task_file import parse_task
 
 HERE = Path(__file__).resolve().parent
 ERRANDS = HERE / "errands"

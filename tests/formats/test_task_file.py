@@ -6,7 +6,7 @@ import pytest
 
 from harness.errors import InputError
 from harness.formats.criteria import parse_criterion
-from harness.task import parse_task
+from harness.formats.task_file import parse_task
 
 
 def names(items):

@@ -21,8 +21,9 @@ from harness.errors import Halt
 from harness.events import of_type
 from harness.files.secrets import Secrets
 from harness.formats.config import ModelConfig
+from harness.model import Request
 from harness.models import call_format
-from harness.models.base import Request, Setup
+from harness.models.base import Setup
 from harness.models.embedded import DEFAULT, TINY, Embedded
 from harness.models.next_calls import ANSWER_TOOL
 from harness.models.weights import prepare

@@ -6,8 +6,8 @@ import jsonschema
 import pytest
 from scripted import call, error, reply
 
+from harness.model import Reply, Request
 from harness.models import served_grammar
-from harness.models.base import Reply, Request
 
 pytestmark = pytest.mark.usefixtures("held")
 

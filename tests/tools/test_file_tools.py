@@ -12,7 +12,7 @@ import pytest
 from conftest import KEY
 from scripted import call
 
-from harness import tools
+from harness import runner
 from harness.formats import tool_files
 from harness.formats.config import ToolConfig
 from tools import edit_file
@@ -54,7 +54,7 @@ def test_whatever_a_tool_does_the_model_gets_text(project, body, text):
 def test_one_cap_holds_for_every_result(project):
     add_tool(project, "return 'a' + 'x' * 100_000 + 'z'")
     text = result_of(project, call("mine"))
-    assert len(text) <= tools.MAX_RESULT_CHARS and text[0] + text[-1] == "az"
+    assert len(text) <= runner.MAX_RESULT_CHARS and text[0] + text[-1] == "az"
     assert f"{100_000 - text.count('x')} characters cut" in text
 
 
@@ -102,7 +102,7 @@ def test_the_shipped_schemas_are_valid(tmp_path):
     assert len(shipped) >= 8
     for name, place in shipped.items():
         jsonschema.Draft202012Validator.check_schema(
-            tools.Tool.load(name, place, ToolConfig()).parameters
+            tool_files.LoadedTool.load(name, place, ToolConfig()).parameters
         )
 
 

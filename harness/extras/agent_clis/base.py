@@ -20,7 +20,8 @@ from harness.extras.agent_clis.turn import Turn, prepare_turn
 from harness.files import tree
 from harness.files.secrets import Secrets
 from harness.formats.config import ModelConfig
-from harness.models.base import Model, OnText, Reply, Request
+from harness.model import OnText, Reply, Request
+from harness.models.base import Model
 from harness.runs.services import Services
 from harness.sandbox.processes import Finished
 from harness.text import one_line
@@ -145,7 +146,7 @@ class ConversationCli(Model):
         journal = scope.services.journal
         before = None
         if turn.level == "edit":
-            before = scope.workspace.scan()
+            before = tree.scan_workspace(scope.workspace)
         with journal.transaction():
             number = len(of_type(journal.events, "cli_turn")) + 1
             scope.record(
@@ -164,7 +165,7 @@ class ConversationCli(Model):
         finally:
             files = []
             if before is not None:
-                files = tree.written(before, scope.workspace.scan())
+                files = tree.written(before, tree.scan_workspace(scope.workspace))
             scope.record("cli_turn_ended", turn=number, steps=steps, changed=files)
             cli_report.update(journal)
         return outcome

@@ -7,11 +7,9 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from harness.errors import ToolError
-from harness.files.secret_files import is_secret_name
 from harness.formats.config import ModelConfig
-from harness.rules import describe
 from harness.runs.services import Services
-from harness.workspace import NOT_WALKED, Workspace
+from harness.workspace import NOT_WALKED, Workspace, is_secret_name
 
 Level = Literal["no tools", "read-only", "edit"]
 # A CLI's own tools do the work of all of these, so a rule on any of them concerns it.
@@ -109,7 +107,7 @@ def _restriction(scope: Scope, tools: Iterable[str]) -> str | None:
             # A rule that always asks can be followed, by asking once before the turn.
             asks_sometimes = rule.action == "ask" and bool(rule.path or rule.command)
             if rule.action == "deny" or asks_sometimes:
-                return f"it cannot follow the rule `{describe(rule)}` in {source}"
+                return f"it cannot follow the rule `{rule}` in {source}"
     return None
 
 

@@ -7,8 +7,8 @@ from harness.deadline import Deadline
 from harness.events import Event, of_type
 from harness.extras.agent_clis.rights import Cli, Level, Scope, level_for
 from harness.files.writing import write_atomically
-from harness.models.base import Request
-from harness.models.transcript import Message
+from harness.history import Message
+from harness.model import Request
 
 UNKNOWN = (
     "An earlier attempt was interrupted and its outcome is unknown: it may have changed files."

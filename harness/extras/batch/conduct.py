@@ -26,7 +26,7 @@ from harness.extras.batch.workers import OnCluster, Threads
 from harness.files import tree
 from harness.files.store import Store
 from harness.files.writing import write_atomically
-from harness.formats.config import Limits
+from harness.formats.config import BudgetConfig
 from harness.formats.input_table import Row
 from harness.runs.beginning import begin
 from harness.runs.plan import Plan
@@ -35,7 +35,7 @@ from harness.runs.services import Services
 
 def plan_of(batch: Batch) -> Plan:
     """The batch's own plan. It calls no model, so its items have the limits and it has none."""
-    no_limits = Limits.model_validate({"max_wall_seconds": "unlimited"})
+    no_limits = BudgetConfig.model_validate({"max_wall_seconds": "unlimited"})
     config = batch.first.config.model_copy(update={"budget": no_limits})
     flags = {"batch": asdict(batch.spec)}
     return replace(batch.first, config=config, flags=flags, warnings=batch.warnings())
@@ -55,7 +55,7 @@ def conduct(batch: Batch, services: Services) -> Results:
         raise OSError(errno.ENOSPC, str(fault)) from None
     finally:
         services.changes.store.close()
-        journal.wait_for_observers()
+        journal.deliver(wait=True)
     results = Results(services.folder, journal.events)
     writeup.write(results, journal.events)
     return results

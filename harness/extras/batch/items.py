@@ -11,7 +11,7 @@ from pathlib import Path, PurePath
 
 from harness.errors import InputError, ToolError
 from harness.extras.batch.spec import Item, Spec, check_size, items_of
-from harness.formats.config import Limits
+from harness.formats.config import BudgetConfig
 from harness.formats.input_table import Row, read_inputs
 from harness.formats.inputs import suggest
 from harness.runs.backends import check_caps
@@ -46,7 +46,7 @@ class Batch:
             plan = prepare_shared(options, environment, dry_run)
             if plan.is_program:
                 raise InputError(f"{task}: a batch takes tasks, since a program has no criteria")
-            check_caps(plan.model, Limits(max_cost_usd=spec.max_cost))
+            check_caps(plan.model, BudgetConfig(max_cost_usd=spec.max_cost))
             self.plans[task, model] = plan
         self.first = next(iter(self.plans.values()))
         if any(plan.project.file != self.first.project.file for plan in self.plans.values()):

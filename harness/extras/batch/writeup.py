@@ -11,17 +11,17 @@ from pathlib import Path
 from statistics import fmean
 from threading import Thread
 
-from harness import report_sections as sections
 from harness.events import Event, ending_of, of_type
 from harness.extras.batch.results import Record, Results
 from harness.extras.batch.statistics import pass_at_and_all, sign_test
 from harness.files.writing import write_atomically
-from harness.text import dollars, fenced, inline, printable, table
+from harness.report import bullets, warnings
+from harness.runs.report import files_changed
+from harness.text import dollars, fenced, inline, spreadsheet_cell, table
 
 UNFINISHED = ("interruption", "allowance")
 SIGNIFICANCE = 0.05
 MAX_LINKS = 20  # in one group of failures
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "＝", "＋", "－", "＠")
 COLUMNS = ("item", "task", "model", "repeat", "outcome", "held_up_by", "reason", "unmet")
 LATER_COLUMNS = ("second_chances", "held_before", "seconds", "worker", "lost_workers", "run")
 
@@ -46,7 +46,7 @@ def write(results: Results, events: list[Event]) -> None:
         "Failures of the service, not counted above": _held_up(results),
         "Lost workers": _lost(results),
         "Applied to the workspace": _applied(events),
-        "Warnings": sections.warnings(events),
+        "Warnings": warnings(events),
     }
     parts += [f"## {title}\n\n{body}" for title, body in bodies.items() if body]
     write_atomically(file, ("\n\n".join(parts) + "\n").encode())
@@ -155,7 +155,7 @@ def _applied(events: list[Event]) -> str:
     if not applied:
         return ""
     refusals = [f"item {number} was refused: {why}" for number, why in applied[-1]["refused"]]
-    return "\n\n".join(filter(None, [sections.bullets(refusals), sections.files_changed(events)]))
+    return "\n\n".join(filter(None, [bullets(refusals), files_changed(events)]))
 
 
 def _grouped(groups: dict[str, list[Record]]) -> str:
@@ -206,10 +206,6 @@ def _csv(results: Results) -> bytes:
 
 
 def _cell(value: object) -> object:
-    """A spreadsheet would run a text that starts like a formula. A quote in front keeps it text."""
     if isinstance(value, list):
         value = json.dumps(value, ensure_ascii=False) if value else ""
-    if not isinstance(value, str):
-        return value
-    text = printable(value)
-    return f"'{text}" if text.lstrip(" \n").startswith(FORMULA_STARTS) else text
+    return spreadsheet_cell(value) if isinstance(value, str) else value

@@ -17,8 +17,8 @@ from harness.extras.mcp.results import text_of
 from harness.extras.mcp.transports import Http, Stdio
 from harness.formats.config import ToolConfig
 from harness.formats.path_arguments import with_paths
+from harness.formats.tool_files import LoadedTool
 from harness.runs.services import Services
-from harness.tools import Tool
 
 MAX_PAGES = 100
 MAX_NAME_CHARS = 64  # Providers refuse longer names.
@@ -53,7 +53,7 @@ class Connection:
         self._stopped: Future[None] = Future()
         self._stopped.set_running_or_notify_cancel()  # Now a failing event loop cannot cancel it.
 
-    def start(self) -> list[Tool]:
+    def start(self) -> list[LoadedTool]:
         """Connect and return the server's tools. Raises InputError if it fails or never answers."""
         self._serving = in_background(lambda: asyncio.run(self._serve_until_stopped()))
         listed_or_ended: list[Future[Any]] = [self._listed, self._serving]
@@ -132,7 +132,7 @@ class Connection:
                 return tools
         raise InputError(f"its list of tools is longer than {MAX_PAGES} pages")
 
-    def _as_tool(self, listed: Any) -> Tool:
+    def _as_tool(self, listed: Any) -> LoadedTool:
         """Wrap a listed tool. The server's own claims, such as read-only, are not trusted."""
         name = _NOT_IN_A_NAME.sub("_", f"{self._name}__{listed.name}")[:MAX_NAME_CHARS]
         settings = self._services.plan.configured_tools.get(name) or ToolConfig()
@@ -140,7 +140,7 @@ class Connection:
         parameters = with_paths(name, schemas.usable(listed.input_schema), settings.paths)
         module = SimpleNamespace(execute=partial(self._call, listed.name))
         risk = settings.risk or "high"
-        return Tool(name, description, parameters, risk=risk, module=module)
+        return LoadedTool(name, description, parameters, module.execute, risk=risk, module=module)
 
     def _call(self, tool: str, /, **arguments: Any) -> str:
         from mcp import ConnectionClosedError, MCPError, RequestTimeoutError

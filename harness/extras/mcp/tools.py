@@ -10,17 +10,16 @@ from harness.extras.mcp.connection import Connection
 from harness.extras.mcp.variables import keep_headers_secret
 from harness.formats import policy_names
 from harness.formats.inputs import suggest
-from harness.formats.tool_files import discover
+from harness.formats.tool_files import LoadedTool, discover
 from harness.runs.plan import Plan
 from harness.runs.services import Services
-from harness.tools import Tool
 
 MAX_TOOLS = 128
 PROVIDERS_WITH_MAX_TOOLS = ("openai", "azure", "groq")
 
 
 @contextmanager
-def connected(services: Services) -> Iterator[tuple[list[Tool], list[str]]]:
+def connected(services: Services) -> Iterator[tuple[list[LoadedTool], list[str]]]:
     """Connect to the servers whose tools the task may use, for as long as the block lasts.
 
     Yields their tools, and the names of those that the task and the policy allow.
@@ -30,7 +29,7 @@ def connected(services: Services) -> Iterator[tuple[list[Tool], list[str]]]:
         keep_headers_secret(settings, plan.secrets)
     servers = _servers_needed(plan)
     with ExitStack() as stack:
-        tools: dict[str, Tool] = {}
+        tools: dict[str, LoadedTool] = {}
         for server in servers:
             stderr = stack.enter_context(tempfile.TemporaryFile("w+", errors="replace"))
             connection = Connection(services, server, stderr)
@@ -87,7 +86,7 @@ def _check_count(services: Services, from_servers: list[str]) -> None:
     services.warn(message)
 
 
-def _check_names(plan: Plan, started: list[str], tools: dict[str, Tool]) -> list[str]:
+def _check_names(plan: Plan, started: list[str], tools: dict[str, LoadedTool]) -> list[str]:
     """Check the names that the plan had to take on trust, and return any warnings."""
     locations = {name: f"{plan.project.file}: tools.{name}" for name in plan.configured_tools}
     for line, name in plan.task.allowed or []:
@@ -103,7 +102,7 @@ def _check_names(plan: Plan, started: list[str], tools: dict[str, Tool]) -> list
     return policy_names.check_names(plan.policy.layers, known, unstarted, plan.places_of_blocks())
 
 
-def _blocks_that_miss(plan: Plan, tools: dict[str, Tool]) -> Iterator[str]:
+def _blocks_that_miss(plan: Plan, tools: dict[str, LoadedTool]) -> Iterator[str]:
     """Warn of a server's tool whose namesake is blocked.
 
     Whoever blocks `write_file` may not know that a server brings `files__write_file`.
@@ -115,7 +114,7 @@ def _blocks_that_miss(plan: Plan, tools: dict[str, Tool]) -> Iterator[str]:
             yield f"{source} blocks '{bare_name}', which does not cover '{name}'"
 
 
-def _reason_to_leave_out(tool: Tool, plan: Plan, tools: dict[str, Tool]) -> str | None:
+def _reason_to_leave_out(tool: LoadedTool, plan: Plan, tools: dict[str, LoadedTool]) -> str | None:
     if tool.name in tools or tool.name in plan.tools:
         return "its name is taken"
     return schemas.problem_with(tool.parameters)

@@ -10,9 +10,10 @@ from pathlib import Path
 from types import ModuleType
 
 from harness.errors import Ending, InputError, ModelFailure
-from harness.events import is_program, latest_header
+from harness.events import latest_header
 from harness.extras.programs.auto import Auto
 from harness.extras.programs.state import State
+from harness.runs.journals import is_program
 from harness.runs.services import Services
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from harness.sandbox import folder_locks
+from harness.files import folder_locks
 
 # This unusual mode marks a placeholder from the instant that it exists, so a later run can tell
 # one that `kill -9` left behind from an empty folder of the user's.
