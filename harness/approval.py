@@ -105,6 +105,10 @@ class Approver:
     def unheard(self) -> list[Message]:
         return [message for message in self.person.messages() if message.id not in self._heard]
 
+    def has_an_answer_waiting(self) -> bool:
+        """Was the user's last word the answer to a question, and not a new instruction?"""
+        return any(message.answers for message in self.unheard()[-1:])
+
     def ask(
         self, subject: str, about: str, preview: Callable[[], str], needs_person: bool = False
     ) -> Verdict:

@@ -63,6 +63,7 @@ class Usage:
             case "tool_call":
                 self.tool_calls += 1
                 self._not_started.add(event["id"])
+            # A repeatable call that runs again after a crash still counts as one.
             case "tool_started" | "tool_result" if not event.get("repeatable"):
                 self._not_started.discard(event["id"])
             case "model_request":

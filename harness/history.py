@@ -80,7 +80,7 @@ class History:
         """A reply with calls opens them. A reply without any is the turn's answer."""
         message = event["message"]
         self.add(message)
-        self._calls, self._results = [], {}
+        self._calls, self._results, self._started = [], {}, set()
         for proposed in message.get("tool_calls", []):
             call = Call.proposed(proposed["id"], **proposed["function"])
             call.broken = event["broken"].get(call.id, call.broken)

@@ -1,7 +1,15 @@
 """The journal: a run's only record, with one JSON event on each line.
 
 All state, such as the messages and the spend, is built by applying the events in order. This is
-called a fold. To resume a run is to apply its old events again, and then to append new ones.
+called a fold. To resume a run is to apply its old events again, and then to append new ones:
+
+    past = read(path)
+    drop_torn_line(path)
+    journal = Journal(path, clock=Clock(past[-1]["elapsed"]))
+    run = Run(journal, ...)
+    journal.restore(past)
+
+From `journal.begin` on, all is then as for a new run.
 """
 
 import os
@@ -46,11 +54,15 @@ class Journal:
 
     def restore(self, past: list[Event]) -> None:
         """Resume: apply the events that `read` found. No observer sees them, and nothing reruns."""
+        assert self.folds, "make the Run first, since its state is what the events are applied to"
         for event in past:
             self.apply(event)
 
     def begin(self, **settings: Any) -> None:
-        """Write this process's first event, with the config and policy that are in force now."""
+        """Write this process's first event, with the settings that are in force now.
+
+        The report reads `run` (its name), `model`, and the limits under `config["budget"]`.
+        """
         self.write("run_resumed" if self.events else "run_started", format=FORMAT, **settings)
 
     def finish(self, ending: Ending, **fields: Any) -> None:

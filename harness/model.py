@@ -108,7 +108,8 @@ class Adapter:
             return fields | {"problem": "cut"}
         message = {"role": "assistant", "content": said.get("content") or ""}
         if said.get("tool_calls"):
-            message["tool_calls"] = said["tool_calls"]
+            # Some servers give several calls the same id, by which their results are told apart.
+            message["tool_calls"] = [{**call, "id": new_id()} for call in said["tool_calls"]]
         return fields | {"message": message}
 
     def remedy_for(self, error: ModelError, request: Request) -> Remedy:
@@ -162,8 +163,12 @@ def _as_message(reply: str | ScriptedCall | list[ScriptedCall]) -> Message:
     tool_calls = []
     for name, arguments in calls:
         function = {"name": name, "arguments": json.dumps(arguments)}
-        tool_calls.append({"id": uuid.uuid4().hex[:9], "type": "function", "function": function})
+        tool_calls.append({"type": "function", "function": function})
     return {"tool_calls": tool_calls}
+
+
+def new_id() -> str:
+    return uuid.uuid4().hex[:9]  # Nine letters or digits suit every provider.
 
 
 def size_of(value: object) -> int:

@@ -1,7 +1,7 @@
 """The loop: the model proposes, this code decides, and each decision is written down first.
 
 What happens next follows from the history alone, and the history follows from the journal. So
-`resume` needs no loop of its own: it reads the journal back, and this code carries on from there.
+resuming needs no loop of its own: logger.py reads the journal back, and this code carries on.
 
 `Halt` ends the run when its budget or time is spent, or it is stopped. It is no ordinary
 Exception, so no tool can swallow it.
@@ -93,6 +93,7 @@ class Conversation:
             self.deadline = outer
 
     def begin_turn(self, text: str, require_call: bool = False) -> None:
+        """`require_call` is a wish, which an adapter may pass on to its provider."""
         self.drop_open_calls()
         self.record("turn", text=text, require_call=require_call)
 
@@ -129,7 +130,7 @@ class Conversation:
         A call that started may or may not have had its effect, so it is never run again. And if the
         user has spoken since, other than to answer a question, that overtakes them all.
         """
-        if self.run.messages_for(self.name) and not self.run.approver.unheard()[-1].answers:
+        if self.run.messages_for(self.name) and not self.run.approver.has_an_answer_waiting():
             self.drop_open_calls()
         for call in self.history.open_calls():
             if self.history.has_started(call):
@@ -232,7 +233,11 @@ class Conversation:
         return self.record_result(call, Result(verdict.status, verdict.reason))
 
     def admit(self, call: Call) -> Verdict:
-        """Decide whether a call may run: budget, validation, gate and approval, in that order."""
+        """Decide whether a call may run: budget, validation, gate and approval, in that order.
+
+        A guard that looks only at the call belongs in `Policy.decide`. One that counts belongs in
+        the budget, whose state is folded from the journal and so outlasts a resume.
+        """
         run = self.run
         run.budget.check("max_tool_calls", self.deadline)
         try:

@@ -3,17 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+# A file can be under, at most or at least so many words. A command passes, and a model judges.
+KINDS = ("exists", "written", "contains", "under", "at most", "at least", "passes", "judged")
+
 
 @dataclass(frozen=True)
 class Criterion:
     """One item of "Done means", as in `Criterion("a.md exists", "exists", "a.md")`."""
 
     text: str  # as the user wrote it
-    # exists, written, contains, under, at most or at least (so many words), passes, or judged
     kind: str = "judged"
     subject: str = ""  # the file or the command
     value: str = ""  # the text to contain, or the number of words
     variables: tuple[tuple[str, str], ...] = ()  # for the command's environment
+
+    def __post_init__(self) -> None:
+        if self.kind not in KINDS:
+            raise ValueError(f"a criterion's kind is one of {', '.join(KINDS)}, not {self.kind!r}")
 
 
 @dataclass(frozen=True)

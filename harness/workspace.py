@@ -28,13 +28,17 @@ RELATIVE_PATHS = "use a relative path, without a leading / or .., or . for the w
 class Workspace:
     """The folder that tools work in, and the parts of it that they must leave alone."""
 
-    root: Path
+    root: Path  # absolute, and with no link in it
     protected: tuple[Path, ...] = ()  # no tool writes to these
     hidden: tuple[Path, ...] = ()  # no tool reads or writes these
     editable: tuple[str, ...] | None = None  # if set, tools write only what these globs match
     forbidden: tuple[str, ...] = ()  # globs, protected whether or not such a file exists yet
     original: Path | None = None  # the folder that this one is a copy of, and stands for
     borrowed: tuple[Path, ...] = ()  # what links in the copy lead to, for commands to read
+
+    def __post_init__(self) -> None:
+        if not self.root.is_absolute():
+            raise ValueError(f"the workspace {self.root} needs an absolute path; use resolve()")
 
     @classmethod
     def from_journal(cls, recorded: dict[str, Any]) -> "Workspace":

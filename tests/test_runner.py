@@ -9,6 +9,8 @@ from scripted import call, reply
 
 import harness
 from harness.formats import tool_files
+from harness.history import History
+from harness.model import Adapter, Reply
 from harness.models import litellm_client
 
 WRITE = call("write_file", path="a.md", content="one two three\n")
@@ -219,3 +221,11 @@ def test_the_system_prompt_and_five_tools_stay_within_700_tokens(project, server
     request = server.requests[-1]
     text = request["messages"][0]["content"] + json.dumps(request["tools"])
     assert 400 < len(litellm_client.client().encode(model="gpt-4", text=text)) <= 700
+
+
+def test_the_plain_adapter_tells_calls_with_the_same_id_apart():
+    twice = [{"id": "0", "function": {"name": "a", "arguments": "{}"}}] * 2
+    fields = Adapter(None, History()).read(Reply({"tool_calls": twice}), None)
+    history = History()
+    history.apply({"type": "model_reply", **fields})
+    assert len({call.id for call in history.open_calls()}) == 2

@@ -44,8 +44,8 @@ def for_a_failure(text: str, view: View, home: Path, withheld: Collection[str]) 
     if hidden:
         hints.append(f"the policy hides {', '.join(hidden[:MAX_NAMED])} from commands")
     if absent:
-        names = ", ".join(absent[:MAX_NAMED])
-        hints.append(f"{names} is outside it; `policy.readable` or `policy.writable` grants a path")
+        names = ", ".join(list(dict.fromkeys(absent))[:MAX_NAMED])
+        hints.append(f"it leaves out {names}; `policy.readable` or `policy.writable` grants a path")
 
     if _READ_ONLY.search(text) or (_NOT_PERMITTED.search(text) and not hints):
         if ".git/" in text and view.repository:
