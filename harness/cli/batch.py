@@ -15,10 +15,10 @@ from harness.cli.process import owned_by, signals_end, stdout_kept_clear
 from harness.cli.results import command_for
 from harness.errors import InputError
 from harness.events import Event, ending_of, latest_header
-from harness.extras.batch import writeup
+from harness.extras.batch import report
 from harness.extras.batch.attempt import tools_of_an_item
-from harness.extras.batch.conduct import conduct, plan_of, saved_inputs
 from harness.extras.batch.items import Batch
+from harness.extras.batch.mode import plan_of, run_batch, saved_inputs
 from harness.extras.batch.results import Results
 from harness.extras.batch.spec import Spec
 from harness.files.store import Store
@@ -88,7 +88,7 @@ def _run(args: Namespace, batch: Batch, resumed: Path | None) -> int:
         services.journal.subscribe(Console())
         stack.enter_context(signals_end(services.deadline))
         stack.enter_context(owned_by(services))
-        results = conduct(batch, services)
+        results = run_batch(batch, services)
     _show_results(args, results)
     return ending_of(services.journal.events)["exit_code"]
 
@@ -106,9 +106,9 @@ def _show_results(args: Namespace, results: Results) -> None:
         print(json.dumps(results.as_json()))
         return
     for model in map(results.of_model, results.by_model):
-        share = f"{model['done']} of {model['total']} done, {writeup.rate_in_words(model)}"
+        share = f"{model['done']} of {model['total']} done, {report.rate_in_words(model)}"
         print(f"{one_line(model['model'])}: {share}, cost {dollars(model['cost_usd'])}")
-    for line in writeup.comparisons(results):
+    for line in report.comparisons(results):
         print(one_line(line, 400))
 
 

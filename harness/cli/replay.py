@@ -5,9 +5,9 @@ from pathlib import Path
 
 from harness.errors import InputError
 from harness.events import of_type
-from harness.runs.prepare import read_policy
 from harness.runs.project import Project
 from harness.runs.replay import DECISIONS, first_difference
+from harness.runs.rights import read_policy
 
 
 def main(args: Namespace) -> int:

@@ -14,11 +14,11 @@ from harness.cli.results import command_for
 from harness.cli.status_line import calls_in_words
 from harness.errors import Halt, InputError
 from harness.events import Event, ending_of, latest_header, of_type
-from harness.extras.batch import writeup
+from harness.extras.batch import report as batch_report
 from harness.extras.batch.ledger import Ledger
 from harness.extras.batch.results import Results
 from harness.report import describe, usage_of
-from harness.runs import aftermath, liveness, report
+from harness.runs import liveness, recovery, report
 from harness.runs.journals import is_program, leftovers_of, model_of, open_question, say_words
 from harness.runs.project import Project
 from harness.text import clip, dollars, one_line, printable
@@ -53,12 +53,12 @@ def main(args: Namespace) -> int:
 def _make_up_for_a_crash(project: Project, folder: Path) -> None:
     """Record the last changes and write the report, if the run's own process never got to."""
     state, _ = _look_at(project, folder)
-    if state == "crashed" or (state != "running" and aftermath.is_needed(folder)):
+    if state == "crashed" or (state != "running" and recovery.is_needed(folder)):
         # The disk may be full or read-only, and that must not keep the status from being shown.
         with suppress(OSError, Halt, InputError, sqlite3.Error), liveness.owning(folder):
-            events = aftermath.clear_up(project, folder, os.environ)
+            events = recovery.clear_up(project, folder, os.environ)
             if "batch" in events[0]:
-                writeup.write(Results(folder, events), events)
+                batch_report.write(Results(folder, events), events)
             else:
                 report.write(events)
 

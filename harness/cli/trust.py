@@ -14,7 +14,6 @@ from harness.files.secrets import Secrets
 from harness.formats.config import Section
 from harness.formats.inputs import MAX_FILE_BYTES, read_text
 from harness.runs import trust
-from harness.runs.prepare import read_policy
 from harness.runs.project import (
     CONFIG_NAME,
     DEFAULT_POLICY,
@@ -23,6 +22,7 @@ from harness.runs.project import (
     Project,
     read_config,
 )
+from harness.runs.rights import read_policy
 from harness.text import one_line, printable
 
 

@@ -1,7 +1,5 @@
 """Read and check all that a run needs, before it spends anything. `--dry-run` stops after this."""
 
-import os
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -19,10 +17,7 @@ from harness.formats.config import (
     Config,
     ModelConfig,
     ModelSpec,
-    PolicyConfig,
-    PolicyFile,
     ToolConfig,
-    parse,
     policy_of,
 )
 from harness.formats.criteria import parse_criterion
@@ -31,21 +26,18 @@ from harness.formats.program_file import check_program
 from harness.formats.task_file import TaskFile, parse_task
 from harness.formats.tool_files import LoadedTool
 from harness.models.base import Model
-from harness.runs import confine, past_runs, trust, validate
+from harness.runs import confine, rights, trust, validate
 from harness.runs.backends import check_caps, create_model
 from harness.runs.guidance import with_guidance
 from harness.runs.options import Options
 from harness.runs.plan import Plan
 from harness.runs.project import (
-    CONFIG_NAME,
     DEFAULT_POLICY,
     GUEST_PATHS,
     USUAL_PATHS,
     Project,
-    from_own_folder,
 )
 from harness.runs.toolset import own_tools, with_tools
-from harness.sandbox.environment import own_folder
 from harness.tools import Arguments
 from harness.workspace import Workspace
 
@@ -53,11 +45,8 @@ DEFAULT_TOOLS = (
     *("read_file", "write_file", "edit_file", "list_files", "search_files"),
     *("run_shell", "web_search", "summarize"),
 )
-CHECKOUT = tool_files.PACKAGE.parent
 PROMPT_NAME = "(prompt)"  # stands where a task's file name would
 MAX_MEMORY_BYTES = 10_000_000
-EDITS = ("write_file", "edit_file")
-Layers = dict[str, PolicyFile]
 
 
 def prepare(
@@ -84,8 +73,8 @@ def _prepare_unfilled(options: Options, environment: Mapping[str, str], dry_run:
     config = _with_settings(config, given, options.max_cost)
     project = replace(project, config=config)
     secrets = project.secrets(environment)
-    layers = _policy_layers(project, task, path, given.policy)
-    workspace = _workspace(project, task, path, layers, options, environment)
+    layers = rights.policy_layers(project, task, path, given.policy)
+    workspace = rights.workspace_for(project, task, path, layers, options, environment)
     secrets.spare([Path.cwd(), project.file, project.file.parent, path, workspace.root])
     secrets.spare([*workspace.protected, *workspace.hidden, project.report("any").parent])
     if isinstance(options.model, Model):
@@ -244,10 +233,6 @@ def _flags(options: Options, project: Project, workspace: Workspace) -> dict[str
     }
 
 
-def read_policy(file: Path) -> PolicyFile:
-    return parse(PolicyFile, read_text(file), file)
-
-
 def _model_config(spec: ModelSpec) -> ModelConfig:
     try:
         return ModelConfig.model_validate(spec)
@@ -286,111 +271,6 @@ def _with_settings(config: Config, given: Config, max_cost: float | None) -> Con
     if max_cost is not None:
         config = config.below(Config(budget=BudgetConfig(max_cost_usd=max_cost)))
     return config
-
-
-def _policy_layers(project: Project, task: TaskFile, file: Path, given: PolicyConfig) -> Layers:
-    """The layers by where each came from, the most specific first."""
-    layers = _written_policies(project, task)
-    # Edits ask, unless the list of what asks is emptied or their risk is declared to be low.
-    is_emptied = any(
-        "require_approval" in layer.model_fields_set and not layer.require_approval
-        for layer in (given, *layers.values())
-    )
-    if not is_emptied:
-        tools = project.config.tools or {}
-        edits = [name for name in EDITS if (tools.get(name) or ToolConfig()).risk != "low"]
-        layers["the default policy"] = PolicyFile(require_approval=edits)
-    if given.model_fields_set:
-        layers = {name: settings.overruled(layer, given) for name, layer in layers.items()}
-        layers = {settings.FLAG: given, **layers}
-    blocked = [name.text for name in task.blocked]
-    return {
-        f'"Cannot do" of {file.name}': PolicyFile(
-            block=blocked, may_change=task.settings.may_change
-        ),
-        **layers,
-    }
-
-
-def _written_policies(project: Project, task: TaskFile) -> Layers:
-    """The task's policy, then the project's, and then the user's own."""
-    layers: Layers = {}
-    if name := task.settings.policy:
-        if not project.is_trusted and not os.path.isabs(os.path.expanduser(name)):
-            raise InputError(
-                f"the task's policy {name} would come from {project.file.parent}, which is not"
-                " trusted; start in the task's own project, or run `agent-harness trust`"
-            )
-        layers[name] = read_policy(project.path(name))
-    layers[project.file.name] = project.config.policy
-    shared = project.config.policy.file
-    if not shared and project.is_trusted and project.path(DEFAULT_POLICY).is_file():
-        shared = DEFAULT_POLICY
-    if shared:
-        layers[shared] = read_policy(project.path(shared))
-    own = project.own.policy
-    if own.model_fields_set:
-        layers[str(own_folder() / CONFIG_NAME)] = own
-    if own.file:
-        layers[own.file] = from_own_folder(read_policy(Path(own.file)))
-    return layers
-
-
-def _workspace(
-    project: Project,
-    task: TaskFile,
-    file: Path,
-    layers: Layers,
-    options: Options,
-    environment: Mapping[str, str],
-) -> Workspace:
-    """The workspace, with all that steers the harness protected, and credentials hidden."""
-    root = _root(project, task, layers, options)
-    protected = project.own_files()
-    for policy in (task.settings.policy, project.config.policy.file, project.own.policy.file):
-        if policy:
-            protected.append(project.path(policy))
-    if (own_folder() / CONFIG_NAME).is_symlink():  # as into a repository of dotfiles
-        protected.append((own_folder() / CONFIG_NAME).resolve())
-    if options.file is not None:
-        protected.append(file)
-        # A config beside the task, or above it, would apply to the task's next run.
-        protected += [
-            folder / CONFIG_NAME for folder in file.parents if root in (folder, *folder.parents)
-        ]
-    own_code = [tool_files.PACKAGE, tool_files.SHIPPED, Path(sys.prefix).resolve()]
-    own_code.append((project.file.parent if project.has_config else CHECKOUT) / "agent.py")
-    for path in own_code:
-        if path.exists() and not root.is_relative_to(path):
-            protected.append(path)
-
-    for path in (*protected, own_folder()):
-        if root.is_relative_to(path):
-            raise InputError(f"the workspace {root} lies in {path}, which no tool may change")
-    if root.exists() and not root.is_dir():
-        raise InputError(f"the workspace {root} is not a folder")
-    granted = [project.path(name) for layer in layers.values() for name in layer.readable]
-    earlier = past_runs.hidden_before(project, root)
-    hidden = [*project.private_files(), *confine.secrets_in(root, environment, earlier, granted)]
-    return Workspace(root, tuple(protected), tuple(hidden))
-
-
-def _root(project: Project, task: TaskFile, layers: Layers, options: Options) -> Path:
-    if options.origin and options.origin.workspace:
-        root = options.origin.workspace
-        if options.workspace and not root.is_dir():
-            raise InputError(f"the workspace '{root}' is not a folder")
-        return root
-    if options.workspace is not None:
-        root = Path(options.workspace).expanduser().resolve()
-        if not options.workspace or not root.is_dir():
-            raise InputError(f"the workspace '{options.workspace}' is not a folder")
-        return root
-    named = [layers.get(settings.FLAG, PolicyFile()).workspace_root, task.settings.workspace]
-    named += [layer.workspace_root for layer in layers.values()]
-    name = next(filter(None, named), "." if project.is_guest else "workspace")
-    project.refuse_links([name])
-    return project.path(name)
 
 
 def _with_driver(plan: Plan, driver: LoadedTool) -> Plan:

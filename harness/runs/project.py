@@ -27,7 +27,7 @@ from harness.sandbox.environment import own_folder
 FileName = str | os.PathLike[str]
 CONFIG_NAME = "harness.yaml"
 DEFAULT_POLICY = "policies/default.yaml"
-ITEM_MARK = "."  # An item's id is its batch's, this mark, and its number.
+ITEM_SEPARATOR = "."  # An item's id is its batch's, this dot, and its number.
 # In a folder that is no project, such as any repository, a one-line run keeps all its files here.
 GUEST_FOLDER = ".agent-harness"
 GUEST_CONFIG = f"""
@@ -220,7 +220,7 @@ class Project:
         """
         noted = trust.noted_runs()
         for folder in runs:
-            is_own = folder.name.partition(ITEM_MARK)[0] in noted
+            is_own = folder.name.partition(ITEM_SEPARATOR)[0] in noted
             with suppress(InputError, OSError, KeyError, TypeError):
                 if not is_own and _home_in(first_event(folder)) == self.file.parent:
                     is_own = not trust.came_with_a_clone(folder)
@@ -238,7 +238,9 @@ class Project:
         found: set[Path] = set()
         for logs in (self.logs, self.path(f"{GUEST_FOLDER}/logs")):
             for name in os.listdir(logs) if logs.is_dir() else []:
-                if (ITEM_MARK in name) == items and os.path.isfile(f"{logs}/{name}/{FILE_NAME}"):
+                if (ITEM_SEPARATOR in name) == items and os.path.isfile(
+                    f"{logs}/{name}/{FILE_NAME}"
+                ):
                     found.add(logs / name)
         return sorted(found, key=attrgetter("name"))
 

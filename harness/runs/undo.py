@@ -9,7 +9,7 @@ from harness.events import Event, of_type
 from harness.files.secrets import Secrets
 from harness.files.undo import Undo
 from harness.logger import FILE_NAME
-from harness.runs import aftermath, inbox
+from harness.runs import inbox, recovery
 from harness.runs.journals import is_program
 from harness.runs.project import Project
 from harness.text import clip
@@ -19,8 +19,8 @@ UNDONE = "I ran `undo`, so your changes to the files so far are gone. Read a fil
 
 def events_to_undo(project: Project, folder: Path, environment: Mapping[str, str]) -> list[Event]:
     """The run's events, made complete. The caller holds the run's lock."""
-    aftermath.end_commands(project, folder)
-    events = aftermath.clear_up(project, folder, environment)
+    recovery.end_commands(project, folder)
+    events = recovery.clear_up(project, folder, environment)
     # In an earlier release, runs did not tell each other what they changed. Their journals do.
     unsure = [e for e in of_type(events, "file_change") if "seen" in e and "also" not in e]
     for other in project.runs() if unsure else []:
@@ -38,7 +38,7 @@ def events_to_undo(project: Project, folder: Path, environment: Mapping[str, str
 def note_undone(folder: Path, events: list[Event], undo: Undo, problems: dict[Path, str]) -> None:
     """If the run goes on, it starts from the files as they are now, and its model hears of that."""
     left = undo.left(problems)
-    with aftermath.reopened(folder, events, Secrets({})) as journal:
+    with recovery.reopened(folder, events, Secrets({})) as journal:
         journal.write("undone", left=left)
         journal.sync()
     names = [event["conversation"] for event in of_type(events, "conversation")]

@@ -5,7 +5,7 @@ from itertools import product
 from typing import NamedTuple
 
 from harness.errors import InputError
-from harness.runs.project import ITEM_MARK
+from harness.runs.project import ITEM_SEPARATOR
 
 MAX_ITEMS = 1_000_000
 
@@ -52,4 +52,4 @@ def items_of(spec: Spec, row_count: int) -> list[Item]:
 
 
 def run_id(batch_id: str, number: int) -> str:
-    return f"{batch_id}{ITEM_MARK}{number:04}"
+    return f"{batch_id}{ITEM_SEPARATOR}{number:04}"

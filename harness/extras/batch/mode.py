@@ -15,7 +15,7 @@ from pathlib import Path
 
 from harness.errors import EXIT_CODES, Ending, Halt, InputError, ModelFailure
 from harness.events import Event, of_type
-from harness.extras.batch import copies, writeup
+from harness.extras.batch import copies, report
 from harness.extras.batch.apply import apply
 from harness.extras.batch.items import Batch
 from harness.extras.batch.ledger import Ledger
@@ -28,9 +28,9 @@ from harness.files.store import Store
 from harness.files.writing import write_atomically
 from harness.formats.config import BudgetConfig
 from harness.formats.input_table import Row
-from harness.runs.beginning import begin
 from harness.runs.plan import Plan
 from harness.runs.services import Services
+from harness.runs.supervise import begin
 
 
 def plan_of(batch: Batch) -> Plan:
@@ -41,7 +41,7 @@ def plan_of(batch: Batch) -> Plan:
     return replace(batch.first, config=config, flags=flags, warnings=batch.warnings())
 
 
-def conduct(batch: Batch, services: Services) -> Results:
+def run_batch(batch: Batch, services: Services) -> Results:
     journal = services.journal
     try:
         if not journal.events:
@@ -57,7 +57,7 @@ def conduct(batch: Batch, services: Services) -> Results:
         services.changes.store.close()
         journal.deliver(wait=True)
     results = Results(services.folder, journal.events)
-    writeup.write(results, journal.events)
+    report.write(results, journal.events)
     return results
 
 
@@ -78,7 +78,7 @@ def _run_items(batch: Batch, services: Services) -> Ending:
     kind = OnCluster if batch.spec.scheduler else Threads
     with closing(kind(batch, services, bases)) as workers:
         _note_models(batch, services)  # Another may have had to take the place of the default.
-        early = Scheduler(batch, services, workers).run(near_the_end=writeup.get_ready)
+        early = Scheduler(batch, services, workers).run(near_the_end=report.get_ready)
 
     ledger, items = Ledger(services.journal.events), batch.items()
     _warn_of_misleading_results(ledger, services)
