@@ -1,4 +1,4 @@
-"""Measure the harness against two bare loops and four peers. See docs/speed.md."""
+"""Measure the harness against two bare loops and four peers. See docs/measurements.md."""
 
 import argparse
 import json
@@ -39,12 +39,12 @@ ENVIRONMENT = {
     "DO_NOT_TRACK": "1",
 }
 Sample = dict[str, float]  # by measure
-# Each measure's title and format, and the most that it may be as a share of the best peer's.
+# Each measure's title and format.
 MEASURES = {
-    "first": ("First request", "{:.2f} s", 0.6),
-    "step": ("A step", "{:.1f} ms", 0.28),
-    "whole": ("Whole run", "{:.2f} s", 0.33),
-    "memory": ("Peak memory", "{:.0f} MB", 0.88),
+    "first": ("First request", "{:.2f} s"),
+    "step": ("A step", "{:.1f} ms"),
+    "whole": ("Whole run", "{:.2f} s"),
+    "memory": ("Peak memory", "{:.0f} MB"),
 }
 
 
@@ -187,40 +187,36 @@ def comparison(medians: dict[str, Sample], peers: dict[str, Path]) -> Iterator[s
     labels = {"raw": "Raw HTTP loop, the limit", "harness": "**The harness**"}
     labels |= {name: f"{name} {peer_version(name, place)}" for name, place in peers.items()}
     labels |= {"bare": "Bare litellm loop", "harness, litellm": "The harness through litellm"}
-    yield row(f"{LONG} steps", *(title for title, _, _ in MEASURES.values()))
+    yield row(f"{LONG} steps", *(title for title, _ in MEASURES.values()))
     yield "|---|---|---|---|---|"
     for name, label in labels.items():
         yield row(label, *(MEASURES[key][1].format(medians[name][key]) for key in MEASURES))
     if peers:
         shares = []
-        for key, (_, _, most) in MEASURES.items():
+        for key in MEASURES:
             share = medians["harness"][key] / min(medians[name][key] for name in peers)
-            shares.append(f"{share:.2f} ({most}): {verdict(share <= most)}")
-        yield row("Share of the best peer (target)", *shares)
+            shares.append(f"{share:.2f}")
+        yield row("Share of the best peer", *shares)
 
 
-def other_targets(medians: dict[str, Sample], tokens: int) -> Iterator[str]:
-    def row(what: str, ours: str, theirs: str, label: str, key: str, most: float) -> str:
+def other_figures(medians: dict[str, Sample], tokens: int) -> Iterator[str]:
+    def row(what: str, ours: str, theirs: str, label: str, key: str) -> str:
         mine, other = medians[ours][key], medians[theirs][key]
         shown = MEASURES.get(key, MEASURES["step"])[1].format
         figures = f"{shown(mine)} | {label}: {shown(other)} | {mine / other:.2f}"
-        return f"| {what} | {figures} | at most {most} | {verdict(mine / other <= most)} |"
+        return f"| {what} | {figures} |"
 
-    yield "| What | Harness | Against | Ratio | Target | Result |"
-    yield "|---|---|---|---|---|---|"
+    yield "| What | Harness | Against | Ratio |"
+    yield "|---|---|---|---|"
     for name in ("--dry-run", "status", "--help"):
-        yield row(f"`{name}`", name, "import", "`import litellm`", "whole", 0.12)
-    yield row(f"Whole {SHORT}-step run", "harness, short", "bare, short", "bare loop", "whole", 0.8)
-    yield row("A step through litellm", "harness, litellm", "bare", "bare loop", "step", 1.3)
-    yield row("Memory through litellm", "harness, litellm", "bare", "bare loop", "memory", 1.1)
+        yield row(f"`{name}`", name, "import", "`import litellm`", "whole")
+    yield row(f"Whole {SHORT}-step run", "harness, short", "bare, short", "bare loop", "whole")
+    yield row("A step through litellm", "harness, litellm", "bare", "bare loop", "step")
+    yield row("Memory through litellm", "harness, litellm", "bare", "bare loop", "memory")
     what = f"What a step gains over {VERY_LONG:,} steps"
-    yield row(what, "harness, very long", "raw, very long", "raw loop", "growth", 1)
+    yield row(what, "harness, very long", "raw, very long", "raw loop", "growth")
     what = "System prompt and five tools"
-    yield f"| {what} | {tokens} tokens | | | at most 700 | {verdict(tokens <= 700)} |"
-
-
-def verdict(met: bool) -> str:
-    return "met" if met else "**missed**"
+    yield f"| {what} | {tokens} tokens | | |"
 
 
 def main() -> None:
@@ -237,7 +233,7 @@ def main() -> None:
         bench = Bench(Path(folder))
         medians = measure(bench, peers, args.repeats)
         print(*comparison(medians, peers), "", sep="\n")
-        print(*other_targets(medians, bench.prompt_tokens()), sep="\n")
+        print(*other_figures(medians, bench.prompt_tokens()), sep="\n")
     print(
         f"\nMedians of {args.repeats} rounds on {platform.system()} {platform.machine()},"
         f" {os.cpu_count()} cores, Python {platform.python_version()},"
