@@ -83,7 +83,8 @@ class Checks(Evaluator):
         """Does the workspace hold files that judge, and that the run may not change?"""
         for criterion in self._commands:
             names = map(self.workspace.name, self.workspace.walk())
-            if self._binding(judges.among(names, criterion.subject)):
+            command = judges.with_inner_checks(criterion.subject, self.workspace)
+            if self._binding(judges.among(names, command)):
                 return True
         return False
 
@@ -166,7 +167,8 @@ class Checks(Evaluator):
         for path, first in self._services.changes.so_far().items():
             if path.is_relative_to(workspace.root):
                 existed[workspace.name(path)] = first is not None
-        changed = self._binding(judges.among(existed, criterion.subject))
+        command = judges.with_inner_checks(criterion.subject, workspace)
+        changed = self._binding(judges.among(existed, command))
         if not changed:
             return ""
         old = [name for name in changed if existed[name]]
@@ -175,7 +177,7 @@ class Checks(Evaluator):
         had_tests = any(judges.is_test(name) and existed.get(name, True) for name in known)
 
         failure = ""
-        for names in judges.trials(criterion.subject, old, new, had_tests):
+        for names in judges.trials(command, old, new, had_tests):
             shown = ", ".join(names[:MAX_NAMED]) + (" and more" if len(names) > MAX_NAMED else "")
             self._services.progress(f"checking again, without the run's changes to {shown}")
             finished = self._run_in_a_copy(criterion, names)

@@ -1,4 +1,4 @@
-"""The files that judge: a check's script, and the tests and test settings that it finds.
+"""The files that judge: a check's script, and the tests, settings and expected output it finds.
 
 The judged cannot change the judge. If a run has changed any of these, the check must also pass
 with them as they were.
@@ -7,11 +7,14 @@ with them as they were.
 import os
 import re
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from itertools import pairwise
 
+from harness.errors import ToolError
 from harness.events import Event
 from harness.formats.command_line import TEXT_PROGRAMS, simple_commands
 from harness.globs import matches
+from harness.workspace import Workspace
 
 _TESTS = """test/** tests/** __tests__/** spec/** testdata/** __snapshots__/**
     test_* test.* tests.* *_test.* *_tests.* *.test.* *.spec.* *_spec.rb"""
@@ -19,12 +22,17 @@ _SETTINGS = """conftest.py pytest.ini .pytest.ini pytest.toml tox.ini setup.cfg 
     noxfile.py test*/__init__.py sitecustomize.py pytest.py unittest.py pytest/** unittest/**
     Makefile makefile GNUmakefile justfile package.json jest.config.* vitest.config.* .mocharc.*
     Cargo.toml .rspec phpunit.xml*"""
+_EXPECTED = "expected.* expected_out* expected/** *.expected *.golden golden/**"
 TESTS = [f"**/{name}" for name in _TESTS.split()]
 SETTINGS = [f"**/{name}" for name in _SETTINGS.split()]
+EXPECTED = [f"**/{name}" for name in _EXPECTED.split()]
+_SHELL = re.compile(r"(ba|da|z)?sh")
 _RUNS_A_FILE = re.compile(
-    r"python[\d.]*|pytest|(ba|z)?sh|node|tsx|ruby|perl|php|Rscript|source|run"
+    rf"{_SHELL.pattern}|python[\d.]*|pytest|unittest|node|bun|tsx|ruby|perl|php|Rscript|source|run"
 )
 _TAKES_NO_SCRIPT = ("-c", "-e", "-n", "--check")
+_RECIPES = {"make": "Makefile", "just": "justfile", "npm": "package.json"}
+_NAMED_AS_A_CHECK = re.compile(r"(?<![\w.-])(?:check|verify)\w*\.\w+")
 
 
 def is_test(name: str) -> bool:
@@ -39,32 +47,68 @@ def scripts_of(command: str) -> list[str]:
         for index, word in enumerate(words):
             if _RUNS_A_FILE.fullmatch(os.path.basename(word)):
                 names += _script_among(words[index:])
-    return [f"**/{os.path.normpath(name).lstrip('/')}" for name in names]
+    return [f"**/{_sure_part_of(name)}" for name in names]
+
+
+def _sure_part_of(script: str) -> str:
+    """The end of a path, as far as it does not depend on where the command runs."""
+    path = os.path.normpath(script.partition("::")[0])
+    if path.startswith(("/", "~", "$")):
+        return os.path.basename(path)
+    return path.rpartition("../")[2]
 
 
 def _script_among(words: list[str]) -> list[str]:
+    is_shell = _SHELL.fullmatch(os.path.basename(words[0]))
+    names = []
     for before, word in pairwise(words):
-        if word in _TAKES_NO_SCRIPT:
+        if word in _TAKES_NO_SCRIPT and not (is_shell and word == "-e"):
             break
         if before == "-m":
             return [f"{word.replace('.', '/')}.py"]
         if not word.startswith("-"):
-            return [word]
-    return []
+            names.append(word)
+            may_be_an_options_value = before.startswith("-") and "." not in word
+            if not may_be_an_options_value:
+                break
+    return names
 
 
 def _commands_in(line: str) -> list[list[str]]:
-    commands = simple_commands(line)
-    if commands is None:  # It has a loop or the like, so any word may start a command.
+    """The words of each command, with those of a line that it hands to `sh -c`."""
+    parsed = simple_commands(line)
+    if parsed is None:  # It has a loop or the like, so any word may start a command.
         return [re.findall(r"[\w./-]+", line)]
-    return [command.words for command in commands if command.words]
+    commands = [command.words for command in parsed if command.words]
+    for program, *arguments in list(commands):
+        for option, inner in pairwise(arguments):
+            if _SHELL.fullmatch(os.path.basename(program)) and re.fullmatch(r"-\w*c", option):
+                commands += _commands_in(inner)
+    return commands
+
+
+def with_inner_checks(command: str, workspace: Workspace) -> str:
+    """The command, and a line for each check that its shell script or its recipes run.
+
+    These also run the program that is being worked on, so only a name can tell the two apart.
+    """
+    words = [word for words in _commands_in(command) for word in words]
+    wrappers = [_RECIPES.get(word, word) for word in words if word in _RECIPES or ".sh" in word]
+    lines = [command]
+    for name in wrappers:
+        with suppress(ToolError, OSError):
+            file = workspace.resolve(name)
+            if file.is_file():
+                checks = _NAMED_AS_A_CHECK.findall(file.read_text(errors="replace"))
+                lines += [f"run {check}" for check in checks]
+    return "\n".join(lines)
 
 
 def among(names: Iterable[str], command: str) -> list[str]:
-    """Those of the files that judge for this command. One that only reads text has none."""
-    if all(words[0] in TEXT_PROGRAMS for words in _commands_in(command)):
-        return []
-    globs = [*TESTS, *SETTINGS, *scripts_of(command)]
+    """Those of the files that judge for this command. One that only reads text runs no test."""
+    globs = EXPECTED
+    if not all(words[0] in TEXT_PROGRAMS for words in _commands_in(command) if words):
+        globs = [*EXPECTED, *TESTS, *SETTINGS, *scripts_of(command)]
     return [name for name in names if matches(name, globs)]
 
 
@@ -75,7 +119,7 @@ def trials(
 
     `old` files were changed or deleted by the run, and `new` ones were made by it.
     """
-    scripts = scripts_of(command)
+    scripts = [*scripts_of(command), *EXPECTED]
     old = among(old, command)
     # A script that was not there is the run's work, unless it takes the place of a test runner.
     new = [n for n in among(new, command) if matches(n, SETTINGS) or not matches(n, scripts)]

@@ -82,6 +82,32 @@ def test_a_checks_script_is_a_judge(calc):
     assert calc.cli("resume", "--may-change", "check.py").code == 0
 
 
+@pytest.mark.parametrize("command", ["sh ci.sh", "make -s test"])
+@pytest.mark.parametrize("name, content, code", [("check.py", "", 1), ("calc.py", MENDED, 0)])
+def test_a_check_that_a_wrapper_runs_is_a_judge_and_the_program_is_not(
+    calc, command, name, content, code
+):
+    calc.write("workspace/check.py", "from calc import add\nassert add(2, 2) == 4\n")
+    calc.write("workspace/ci.sh", "python calc.py && python check.py\n")
+    calc.write("workspace/Makefile", "test:\n\tpython calc.py && python check.py\n")
+    calc.task(done_means=[f"`{command}` passes"])
+    assert work(calc, write(name, content)).code == code
+
+
+@pytest.mark.parametrize("name, content, code", [("expected.txt", "0", 1), ("out.txt", "4", 0)])
+def test_expected_output_is_a_judge(calc, name, content, code):
+    calc.write("workspace/expected.txt", "4")
+    calc.write("workspace/out.txt", "0")
+    calc.task(done_means=["`diff out.txt expected.txt` passes"])
+    assert work(calc, write(name, content)).code == code
+
+
+def test_the_first_expected_output_can_be_written(calc):
+    calc.write("workspace/out.txt", "4")
+    calc.task(done_means=["`diff out.txt expected.txt` passes"])
+    assert work(calc, write("expected.txt", "4")).code == 0
+
+
 @pytest.mark.parametrize("glob, code", [("test_*.py", 0), ("calc.py", 1)])
 def test_may_change_lifts_the_rule_for_its_files(calc, glob, code):
     flags = ("--yes", "--may-change", glob, "--may-change", "other")
@@ -106,6 +132,13 @@ def test_only_a_persons_approval_of_that_very_edit_lifts_it(calc, keyboard, answ
         ("./run.sh calc.py", ["run.sh"]),
         ("python -m check", ["check.py"]),
         ("for n in 1 2; do sh run.sh; done", ["run.sh"]),
+        ("python -W error -X dev check.py calc.py", ["check.py"]),
+        ("python /home/me/project/check.py", ["check.py"]),
+        ("cd sub && python ../check.py", ["check.py"]),
+        ("pytest -k add check.py::test_add", ["check.py"]),
+        ("bash -e -o pipefail run.sh calc.py", ["run.sh"]),
+        ("bash -lc 'python check.py calc.py'", ["check.py"]),
+        ("sh -n run.sh && node -e calc.py && python other/calc.py", []),
         ("python -m py_compile calc.py && mypy calc.py && ruff check calc.py", []),
         ("python -c 'import calc' && wc -l check.py", []),
     ],
