@@ -4,15 +4,18 @@ from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-from harness.errors import InputError, ModelError, ToolError
+from harness.errors import BoundToFail, InputError, ModelError, ToolError
 from harness.version import __version__
 
 if TYPE_CHECKING:  # All else is imported late, so that `--help` does not pay for it.
     from harness.model import Script
     from harness.models.base import Model
+    from harness.runs.context import Context
     from harness.runs.handle import RunHandle
 
 __all__ = [
+    "BoundToFail",
+    "Context",
     "InputError",
     "ModelError",
     "ToolError",
@@ -71,3 +74,12 @@ def scripted_model(script: "Script") -> "Model":
     from harness.models.scripted import ScriptedModel
 
     return ScriptedModel(script)
+
+
+def __getattr__(name: str) -> type:
+    """`Context` brings most of the harness with it, so it is imported when a tool asks for it."""
+    if name != "Context":
+        raise AttributeError(f"module 'harness' has no attribute '{name}'")
+    from harness.runs.context import Context
+
+    return Context

@@ -1,6 +1,6 @@
 """Ask the user. At a terminal they answer at once, and otherwise the run waits for `say`."""
 
-from harness.runs.context import Context
+from harness import Context
 
 NAME = "ask_user"
 DESCRIPTION = "Ask the user something that only they can tell you."

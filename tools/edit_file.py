@@ -11,8 +11,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
-from harness.errors import BoundToFail, ToolError
-from harness.runs.context import Context
+from harness import BoundToFail, Context, ToolError
 
 NAME = "edit_file"
 DESCRIPTION = "Replace one piece of a text file. `old` must occur exactly once."

@@ -3,7 +3,7 @@
 from datetime import datetime
 from pathlib import Path
 
-from harness.runs.context import Context
+from harness import Context
 
 NAME = "list_files"
 DESCRIPTION = "List the files in a folder and below it."

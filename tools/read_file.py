@@ -1,7 +1,6 @@
 """Read a text file one page at a time. A page that is cut short says how to get the next."""
 
-from harness.errors import ToolError
-from harness.runs.context import Context
+from harness import Context, ToolError
 
 NAME = "read_file"
 DESCRIPTION = "Read a text file. A long file comes in pages."

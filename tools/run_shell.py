@@ -1,7 +1,6 @@
 """Run a shell command. A command that fails is an ordinary result, for the model to read."""
 
-from harness.errors import ToolError
-from harness.runs.context import Context
+from harness import Context, ToolError
 
 NAME = "run_shell"
 DESCRIPTION = (

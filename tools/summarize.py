@@ -1,6 +1,6 @@
 """Summarize a text in a fresh conversation. That has no tools, so the text can trigger none."""
 
-from harness.runs.context import Context
+from harness import Context
 
 NAME = "summarize"
 DESCRIPTION = "Summarize a text."

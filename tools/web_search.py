@@ -5,8 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from harness.errors import ToolError
-from harness.runs.context import Context
+from harness import Context, ToolError
 
 NAME = "web_search"
 DESCRIPTION = "Search the web. Gives each result's title, address and snippet."

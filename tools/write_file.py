@@ -2,8 +2,7 @@
 
 from collections import defaultdict, deque
 
-from harness.errors import BoundToFail, ToolError
-from harness.runs.context import MAX_READ_BYTES, Context
+from harness import BoundToFail, Context, ToolError
 
 NAME = "write_file"
 DESCRIPTION = "Write a text file, replacing it if it exists."
@@ -13,6 +12,7 @@ PARAMETERS = {
     "required": ["path", "content"],
 }
 ONLY_THROUGH_CONTEXT = True
+MAX_FILE_BYTES = 50_000_000  # as much as `context.read` takes
 BYTE_ORDER_MARK = "\ufeff"
 
 
@@ -37,8 +37,8 @@ def _old_text(context: Context, path: str) -> str:
     file, name = context.resolve(path), context.name(path)
     if not file.is_file():
         return ""
-    if file.stat().st_size > MAX_READ_BYTES:
-        raise BoundToFail(f"{name} is too large to replace; the limit is {MAX_READ_BYTES:,} bytes")
+    if file.stat().st_size > MAX_FILE_BYTES:
+        raise BoundToFail(f"{name} is too large to replace; the limit is {MAX_FILE_BYTES:,} bytes")
     try:
         text = context.read(path)
     except (ToolError, OSError):  # What is no text has no style to keep.
