@@ -50,7 +50,7 @@ class Evaluator:
         return self.journal.write("checks", checks=checks)["checks"]
 
     def feedback(self, checks: list[Check]) -> str:
-        """The message that sends a model back to work. It repeats the task, which is far behind."""
+        """The message, if any, that sends a model back to work. It repeats the far-off task."""
         unmet = [self.complaint(check) for check in checks if not check["met"]]
         problems = listed("The task is not done yet. These criteria are unmet", unmet)
         task = clip(self.task.text, 600)

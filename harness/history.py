@@ -1,6 +1,7 @@
 """The state of one conversation, folded from its events: its messages, and what is still open."""
 
 import json
+import re
 from typing import Any
 
 from harness.events import Event
@@ -101,3 +102,10 @@ class History:
             self.add({"role": "tool", "tool_call_id": proposed["id"], "content": content})
             round.append([proposed["function"], content])
         self._rounds.append(hash(json.dumps(round)))
+        if any(self.has_started(call) and _sleeps(call) for call in self._calls):
+            self._rounds = []
+
+
+def _sleeps(call: Call) -> bool:
+    """A model that sleeps between its calls is polling, and expects the same result for a while."""
+    return re.search(r"\bsleep[ (]", str(call.arguments.get("command"))) is not None

@@ -44,9 +44,10 @@ def run_until_done(
     while True:
         checks = evaluator.evaluate(conversation.finish_turn())
         outcome = outcome_of(checks, history.stuck)
-        if outcome != "not_done" or history.second_chances >= MAX_SECOND_CHANCES:
+        may_try_again = outcome == "not_done" and history.second_chances < MAX_SECOND_CHANCES
+        if not may_try_again or not (feedback := evaluator.feedback(checks)):
             return Ending(outcome, history.answer or "")
-        conversation.begin_turn(evaluator.feedback(checks), require_call=True)
+        conversation.begin_turn(feedback, require_call=True)
 
 
 @dataclass

@@ -146,6 +146,19 @@ def test_the_checks_decide_for_a_stopped_model(project, criterion, code):
     assert project.events("stuck")
 
 
+@pytest.mark.parametrize("round", [["sleep 0; cat build.log"], ["sleep 0", "cat build.log"]])
+def test_polling_is_not_stuck(project, round):
+    project.write("workspace/build.log", "running")
+    polls = [call("run_shell", command=command) for command in round * 6]
+    assert project.run(*polls, "Built.").out == "Built.\n"
+    assert not project.events("nudge") and project.cli("replay").code == 0
+
+
+def test_a_sleep_that_never_runs_is_no_polling(project):
+    assert project.run(call("run_shell", command="sleep 0"), flags=[]).code == 1
+    assert project.events("stuck")
+
+
 def test_varied_work_is_never_stopped(project):
     reads = [call("read_file", path=f"{n}.txt") for n in range(20)]
     counts = [call("run_shell", command="echo x >> n; wc -l n")] * 8

@@ -125,6 +125,12 @@ class Checks(Evaluator):
         return [(verdicts[key]["met"], verdicts[key]["evidence"]) for key in schema["required"]]
 
     def feedback(self, checks: list[Check]) -> str:
+        """The user may only have asked a question. So an answer that changes no file stands."""
+        for event in reversed(of_type(self.journal.events, "turn", "file_change")):
+            if event["type"] == "file_change":
+                break
+            if "by_user" in event and not event["text"].startswith(prompts.TASK_EDITED):
+                return ""
         return prompts.demanding_a_call(super().feedback(checks), self._services.model())
 
     def complaint(self, check: Check) -> str:

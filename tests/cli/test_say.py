@@ -76,6 +76,17 @@ def test_a_follow_up_keeps_history_checks_budget_and_undo(project, server):
     assert project.cli("undo", "--yes").code == 0 and not (project.workspace / "a").exists()
 
 
+def test_a_question_after_a_failed_check_gets_its_answer(project, server):
+    project.task(done_means=['a contains "mended"'])
+    assert project.run(WRITE, "I cannot.").code == 1
+    server.requests.clear()
+    server.play(call("run_shell", command="cat a"), "It lacks the word.")
+    ran = project.cli("say", "Change nothing, just explain", "--yes")
+    assert (ran.code, ran.out) == (1, "It lacks the word.\n") and "NOT MET" in ran.err
+    assert [request.get("tool_choice") for request in server.requests] == [None, None]
+    assert project.cli("replay").code == 0
+
+
 def test_a_follow_up_that_cannot_start_leaves_no_message(project, server):
     project.run("Done.")
     project.configure(policy={"block": ["wirte_file"]})
