@@ -12,21 +12,26 @@ SHORT_STRETCH = 40  # lines
 
 
 def unified_diff(name: str, before: str, after: str) -> str:
-    old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
+    lines = hunks(before.splitlines(keepends=True), after.splitlines(keepends=True))
+    if lines:
+        lines[:0] = [f"--- a/{name}", f"+++ b/{name}"]
+    return "".join(line if line.endswith("\n") else line + "\n" for line in lines)
+
+
+def hunks(old: list[str], new: list[str]) -> list[str]:
+    """The lines of a diff below the files' names. Each keeps the ending that it came with."""
     lines = []
     for hunk in _Matcher(old, new).get_grouped_opcodes():
         _, old_start, _, new_start, _ = hunk[0]
         _, _, old_end, _, new_end = hunk[-1]
-        lines.append(f"@@ -{_range(old_start, old_end)} +{_range(new_start, new_end)} @@")
+        lines.append(f"@@ -{_range(old_start, old_end)} +{_range(new_start, new_end)} @@\n")
         for tag, old_start, old_end, new_start, new_end in hunk:
             if tag == "equal":
                 lines += [f" {line}" for line in old[old_start:old_end]]
             else:
                 lines += [f"-{line}" for line in old[old_start:old_end]]
                 lines += [f"+{line}" for line in new[new_start:new_end]]
-    if lines:
-        lines[:0] = [f"--- a/{name}", f"+++ b/{name}"]
-    return "".join(line if line.endswith("\n") else line + "\n" for line in lines)
+    return lines
 
 
 def _range(start: int, end: int) -> str:

@@ -2,11 +2,12 @@
 
 import stat
 import threading
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness.events import Event, of_type
+from harness.events import Event
 from harness.files.diffs import unified_diff
 from harness.files.secrets import Secrets
 from harness.files.store import Store
@@ -85,7 +86,7 @@ def _folder_and_file(version: Version | None) -> tuple[int | None, Version | Non
 class History:
     """The events of one path, either as a file or as a folder, the oldest first."""
 
-    steps: list[Event] = field(default_factory=list)
+    steps: list[Event]
 
     @property
     def first(self) -> Version | None:
@@ -97,21 +98,26 @@ class History:
         return version_in(self.steps[-1], "after")
 
 
-def histories(store: Store, events: list[Event], type: str) -> dict[Path, History]:
-    """Each path's `file_change` or `folder_change` events, but for those that were undone."""
-    by_path: dict[str, History] = {}
-    for event in of_type(events, type, f"{type}_failed", "undone"):
-        key = event.get("exact") or event.get("path", "")
+def histories(store: Store, events: list[Event], type: str, since: int = 0) -> dict[Path, History]:
+    """Each path's `file_change` or `folder_change` events, but for those that were undone.
+
+    `since` is the index of the first event that counts, here as in the event of an undo.
+    """
+    by_path: dict[str, list[int]] = defaultdict(list)
+    for index, event in enumerate(events):
         if event["type"] == type:
-            by_path.setdefault(key, History()).steps.append(event)
+            by_path[event.get("exact") or event["path"]].append(index)
+        elif event["type"] == f"{type}_failed":
+            del by_path[event.get("exact") or event["path"]][-1:]
         elif event["type"] == "undone":
             left = set(event["left"])
-            by_path = {key: each for key, each in by_path.items() if each.steps[0]["name"] in left}
-        elif key in by_path:
-            by_path[key].steps.pop()
-            if not by_path[key].steps:
-                del by_path[key]
-    return {_exact_path(store, each.steps[0]): each for each in by_path.values()}
+            for steps in by_path.values():
+                if not any(events[step]["name"] in left for step in steps):
+                    steps[:] = [step for step in steps if step < event.get("since", 0)]
+    found = [
+        History([events[step] for step in steps if step >= since]) for steps in by_path.values()
+    ]
+    return {_exact_path(store, each.steps[0]): each for each in found if each.steps}
 
 
 def version_in(step: Event, when: str) -> Version | None:

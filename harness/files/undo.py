@@ -28,18 +28,19 @@ MAY_BE_A_COPY = "it may hold the only copy of a file that cannot be restored"
 
 
 class Undo:
-    def __init__(self, store: Store, events: list[Event]) -> None:
+    def __init__(self, store: Store, events: list[Event], since: int = 0) -> None:
+        self.since = since  # the index of the first event that is taken back
         self.wanted: dict[Path, Version | None] = {}  # what will be put back; None removes
         self.refusals: dict[Path, str] = {}  # what is left alone, since it may be another's work
         self.lost: dict[Path, str] = {}  # what cannot be put back
         self.kept_in = store.folder / f"undone-{uuid.uuid4().hex[:8]}"
         self._store = store
         self._root = Path(latest_header(events)["workspace"]["root"])
-        self._files = histories(store, events, "file_change")
-        self._folders = histories(store, events, "folder_change")
+        self._files = histories(store, events, "file_change", since)
+        self._folders = histories(store, events, "folder_change", since)
         self._places: dict[str, list[Path]] = defaultdict(list)  # of each content, today
         self._plan_files()
-        self._find_unrecorded_losses(events)
+        self._find_unrecorded_losses(events[since:])
         self._plan_folders()
         self._plan_repositories()
         self._keep_moved_files_that_stay()
