@@ -1,11 +1,12 @@
-"""Take apart a command line that the user wrote, if it keeps to the everyday part of the shell.
+"""Take apart a command line that the user wrote. The gate reads a model's in shell_words.py.
 
-That is words, quotes, `$NAME`, `$(...)`, redirections, pipes and lists. Anything else, such as
-arithmetic or a loop, is not guessed at.
+The everyday part of the shell is read exactly: words, quotes, `$NAME`, `$(...)`, redirections,
+pipes and lists. A line with anything else, such as arithmetic or a loop, is marked as not plain.
 """
 
 import re
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 # These run nothing that they are given.
 TEXT_PROGRAMS = {
@@ -13,12 +14,11 @@ TEXT_PROGRAMS = {
     *("cmp", "diff", "ls", "stat", "test", "[", "echo", "printf"),
 }
 _PIECE = re.compile(r"\\.|\$\(+|\$\{\w+\}|\$[{\['\"]|&&|\|\||\d?>&\d|&>>?|\d?>>?|<+|.", re.DOTALL)
-_EXPANSION = re.compile(r"`|\$[{\[]|\$\(\(+")
-_OTHER_SYNTAX = ("(", ")", "&", "<<", "$'", '$"')
+_OTHER_OPERATORS = ("(", ")", "&", "<<", "`")
 _SEPARATORS = ("&&", "||", "|", ";", "\n")
 _REDIRECTION = re.compile(r"[\d&]?>>?|<|<<<")
 _ASSIGNMENT = re.compile(r"\w+=.*", re.DOTALL)
-_KEYWORDS = {"[[", "{", "if", "for", "while", "until", "case", "select", "function", "coproc"}
+_KEYWORDS = "[[ { if then elif else for while until do case select function coproc".split()
 
 
 @dataclass
@@ -30,6 +30,16 @@ class SimpleCommand:
     assignments: list[str] = field(default_factory=list)  # as in `A=1 make`
     ends_with: str = ""  # one of the separators, or `)`
     is_split: bool = False  # whether the shell makes several words of what a `$(...)` prints
+
+
+class CommandLine(NamedTuple):
+    commands: list[SimpleCommand]  # each `$(...)` before the one around it
+    is_plain: bool  # If not, the commands are only a good guess.
+    open_quote: str  # the one that is open at the end, if any; `$(` starts afresh
+
+    @property
+    def words(self) -> list[str]:
+        return [w for each in self.commands for w in (*each.assignments, *each.words, *each.files)]
 
 
 class _Reader:
@@ -63,10 +73,10 @@ class _Reader:
         return command
 
 
-def simple_commands(line: str) -> list[SimpleCommand] | None:
-    """The line's commands, each `$(...)` before the one around it. None if it has other syntax."""
+def parse(line: str) -> CommandLine:
     commands = []
     readers = [_Reader()]
+    is_plain = True
     for piece in _PIECE.findall(line):
         reader = readers[-1]
         if reader.quote and piece.endswith(reader.quote) and piece != r"\"":
@@ -74,22 +84,22 @@ def simple_commands(line: str) -> list[SimpleCommand] | None:
             reader.quote = ""
         elif reader.quote == "'":
             reader.add(piece)
-        elif _EXPANSION.fullmatch(piece):
-            return None
-        elif piece == "$(":
+        elif piece.startswith("$("):
+            is_plain &= piece == "$("
             reader.add("$()")
             reader.command.is_split |= not reader.quote
             readers.append(_Reader())
-        elif reader.quote:
+        elif reader.quote or piece in ("${", "$["):
+            is_plain &= piece not in ("${", "$[", "`")
             reader.add(piece)
-        elif piece in ("'", '"'):
+        elif piece in ("'", '"', "$'", '$"'):
+            is_plain &= len(piece) == 1
             reader.add("")
-            reader.quote = piece
+            reader.quote = piece[-1]
         elif piece == ")" and len(readers) > 1:
             commands.append(readers.pop().end_command(piece))
-        elif piece in _OTHER_SYNTAX or (piece == "#" and reader.word is None):
-            return None
-        elif piece in _SEPARATORS:
+        elif piece in (*_SEPARATORS, *_OTHER_OPERATORS) or (piece == "#" and reader.word is None):
+            is_plain &= piece in _SEPARATORS
             commands.append(reader.end_command(piece))
         elif piece.isspace() or ">&" in piece:
             reader.end_word()
@@ -99,16 +109,18 @@ def simple_commands(line: str) -> list[SimpleCommand] | None:
         else:
             reader.add(piece.removeprefix("\\"))
     commands.append(readers[0].end_command(""))
-    has_keyword = any(command.words[0] in _KEYWORDS for command in commands if command.words)
-    if len(readers) > 1 or readers[0].quote or has_keyword:
-        return None
-    return commands
+    for command in commands:
+        while command.words and command.words[0] in _KEYWORDS:
+            del command.words[0]
+            is_plain = False
+    is_closed = len(readers) == 1 and not readers[0].quote
+    return CommandLine(commands, is_plain and is_closed, readers[-1].quote)
 
 
 def programs_needed(line: str) -> list[str]:
     """The programs that a line is sure to look for on the PATH that it starts with."""
-    commands = simple_commands(line) or []
-    if "PATH=" in line or any(command.ends_with == "||" for command in commands):
+    commands, is_plain, _ = parse(line)
+    if not is_plain or "PATH=" in line or any(each.ends_with == "||" for each in commands):
         return []
     programs = []
     for program, *arguments in (command.words for command in commands if command.words):

@@ -9,6 +9,7 @@ from typing import Annotated, Any, get_type_hints
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from harness.errors import InputError, ToolError, describe_error
+from harness.formats.schemas import Schema, walk
 from harness.tools import PATH_KEYWORD, invoke, is_path_argument
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
@@ -26,7 +27,8 @@ def as_module(function: Callable[..., Any]) -> SimpleNamespace:
     docstring = inspect.getdoc(function) or ""
     try:
         shape = _arguments_of(function, docstring)
-        schema = _plain(shape.model_json_schema())
+        schema = shape.model_json_schema()
+        _tidy(schema)
     except Exception as error:
         raise InputError(f"tools: {name}: {describe_error(error).splitlines()[0]}") from None
     if _hides_a_path(schema):
@@ -77,37 +79,25 @@ def _described(name: str, docstring: str) -> dict[str, Any]:
     return {"description": " ".join(found[2].split())} if found else {}
 
 
-def _plain(schema: Any) -> Any:
+def _tidy(schema: Schema) -> None:
     """Drop the titles, which cost tokens and say nothing. Mark each `Path` for the gate."""
-    if isinstance(schema, list):
-        return [_plain(item) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    plain = {}
-    for key, value in schema.items():
-        if key != "title" or not isinstance(value, str):
-            plain[key] = value if key in ("default", "enum", "const") else _plain(value)
-    if plain.get("format") in ("path", "file-path", "directory-path"):
-        del plain["format"]
-        plain[PATH_KEYWORD] = True
-    for choice in plain.get("anyOf", []):
-        while isinstance(choice, dict) and "items" in choice:
-            choice = choice["items"]
-        if isinstance(choice, dict) and choice.get(PATH_KEYWORD):
-            plain[PATH_KEYWORD] = True
-    return plain
+    for _, part in reversed(list(walk(schema))):  # A choice is marked before what holds it.
+        part.pop("title", None)
+        if part.get("format") in ("path", "file-path", "directory-path"):
+            del part["format"]
+            part[PATH_KEYWORD] = True
+        for choice in part.get("anyOf", []):
+            while "items" in choice:
+                choice = choice["items"]
+            if choice.get(PATH_KEYWORD):
+                part[PATH_KEYWORD] = True
 
 
-def _hides_a_path(schema: Any, is_out_of_reach: bool = False) -> bool:
+def _hides_a_path(schema: Schema) -> bool:
     """Is there a `Path` where the gate does not look for marks, and knows it by no name?"""
-    if isinstance(schema, list):
-        return any(_hides_a_path(item, is_out_of_reach) for item in schema)
-    if not isinstance(schema, dict):
-        return False
-    if is_out_of_reach and schema.get(PATH_KEYWORD):
-        return True
-    for key, value in schema.items():
-        is_known_by_name = is_out_of_reach and is_path_argument(key)
-        if not is_known_by_name and _hides_a_path(value, is_out_of_reach or key in _OUT_OF_REACH):
+    for _, part in walk(schema):
+        out_of_reach = {key: part[key] for key in _OUT_OF_REACH if key in part}
+        unnamed = walk(out_of_reach, lambda name, _: not is_path_argument(name))
+        if any(inner.get(PATH_KEYWORD) for _, inner in unnamed):
             return True
     return False

@@ -2,6 +2,7 @@
 
 import difflib
 import io
+import re
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,6 +16,7 @@ from harness.text import NOT_UTF8
 MAX_FILE_BYTES = 256_000
 MAX_NESTING = 32
 MAX_YAML_VALUES = 20_000
+_FRONT_MATTER = re.compile(r"(\s*+---[ \t]*\n.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 
 
 def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
@@ -37,6 +39,12 @@ def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
 def plain_spaces(text: str) -> str:
     """Replace the no-break spaces of pasted text, which YAML and Markdown do not see as spaces."""
     return text.replace("\xa0", " ")
+
+
+def split_front_matter(text: str) -> tuple[str, str]:
+    """The YAML at the top, from line 1 so that errors name the right line, and the rest."""
+    found = _FRONT_MATTER.match(text)
+    return (found[1], text[found.end() :]) if found else ("", text)
 
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from harness.errors import InputError
 from harness.evaluator import WORD_LIMITS
-from harness.formats.command_line import TEXT_PROGRAMS, SimpleCommand, simple_commands
+from harness.formats.command_line import TEXT_PROGRAMS, SimpleCommand, parse
 from harness.formats.inputs import suggest
 from harness.task import Criterion
 
@@ -93,37 +93,21 @@ def _fill_command(criterion: Criterion, values: Values, workspace: Path) -> Crit
             raise InputError(f"in `{criterion.subject}`, {refused}: {problem}")
         variable = f"HARNESS_PARAM_{list(values).index(found[1])}"
         variables[variable] = values[found[1]]
-        quote = _open_quote(before)
+        quote = parse(before).open_quote
         # Close any open quotes, give the variable double ones, and open the first ones again.
         use = f'{quote}"${{{variable}}}"{quote}'
         command = before + use + command[found.end() :]
     return replace(criterion, text=text, subject=command, variables=tuple(variables.items()))
 
 
-def _open_quote(start_of_command: str) -> str:
-    """The quote that is open at the end of this text, if any. `$(` starts afresh."""
-    quotes = [""]
-    for piece in re.findall(r"\\.|\$\(|.", start_of_command, re.DOTALL):
-        if quotes[-1] == "'":
-            quotes[-1] = "" if piece.endswith("'") else "'"
-        elif piece == "$(":
-            quotes.append("")
-        elif piece == ")" and len(quotes) > 1 and not quotes[-1]:
-            quotes.pop()
-        elif piece == '"' or (piece == "'" and not quotes[-1]):
-            quotes[-1] = "" if quotes[-1] else piece
-    return quotes[-1]
-
-
 def _why_not_text(value: str, line: str, workspace: Path) -> str | None:
     """Why the value might be more than text at the place in the line that HERE marks."""
     if not value or _NUMBER.fullmatch(value) or _PLAIN_WORD.fullmatch(value):
         return None
-    commands = simple_commands(line) or []
-    if _is_a_path(value, workspace):
-        words = [word for each in commands for word in each.words + each.files + each.assignments]
-        if any(map(_PLACE_OF_A_PATH.fullmatch, words or _words_of(line))):
-            return None
+    parsed = parse(line)
+    if _is_a_path(value, workspace) and any(map(_PLACE_OF_A_PATH.fullmatch, parsed.words)):
+        return None
+    commands = parsed.commands if parsed.is_plain else []
     for command in commands:
         is_beside = any(HERE in word for word in command.files + command.assignments)
         if is_beside and _all_only_read(commands):
@@ -143,16 +127,6 @@ def _is_a_path(value: str, workspace: Path) -> bool:
     if _PATH.fullmatch(value):
         return True
     return bool(_FILE_NAME.fullmatch(value)) and os.path.exists(workspace / value)
-
-
-def _words_of(line: str) -> list[str]:
-    """The words of a line that has more syntax than `simple_commands` reads."""
-    lexer = shlex.shlex(line, posix=True, punctuation_chars=True)
-    lexer.whitespace_split = True
-    try:
-        return list(lexer)
-    except ValueError:  # A quote is never closed.
-        return []
 
 
 def _is_only_read(before: list[str], line: list[SimpleCommand]) -> bool:

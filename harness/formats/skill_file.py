@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.errors import InputError
-from harness.formats.inputs import parse_yaml, read_text, suggest
+from harness.formats.inputs import parse_yaml, read_text, split_front_matter, suggest
 
 FILE_NAME = "SKILL.md"
 MAX_DESCRIPTION_CHARS = 1_024
-_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _DESCRIPTION_LINE = re.compile(r"^description:(.*)$", re.MULTILINE)
 
 
@@ -34,12 +33,11 @@ def find_skill(name: str, places: Sequence[Path]) -> Skill:
     folder = file.parent.resolve()
     if file.resolve().parent != folder:  # It goes to a model, and could be a link to any file.
         raise InputError(f"{file}: is a link that leads out of the skill's folder")
-    text = read_text(file)
-    front = _FRONT_MATTER.match(text)
-    description = _description(front[1], file) if front else ""
-    if not front or not description:
+    front, body = split_front_matter(read_text(file))
+    description = _description(front, file)
+    if not description:
         raise InputError(f"{file}: its front matter needs a `description`")
-    return Skill(name, description[:MAX_DESCRIPTION_CHARS], text[front.end() :].strip(), folder)
+    return Skill(name, description[:MAX_DESCRIPTION_CHARS], body.strip(), folder)
 
 
 def _description(front_matter: str, file: Path) -> str:

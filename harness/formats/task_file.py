@@ -12,7 +12,7 @@ from harness.errors import InputError
 from harness.formats import markdown, params
 from harness.formats.config import FrontMatter, parse
 from harness.formats.criteria import parse_criterion
-from harness.formats.inputs import line_of, nearest, plain_spaces
+from harness.formats.inputs import line_of, nearest, plain_spaces, split_front_matter
 from harness.formats.markdown import Item, Line
 
 SECTIONS = ("Task", "Allowed tools", "Cannot do", "Done means", "Driver")
@@ -21,7 +21,6 @@ LIMITS = (ALLOWED, CANNOT, DONE)
 NEAR_MISS = 0.73  # "Done when" is this close to "Done means"; "Tools" is not to "Allowed tools"
 Sections = dict[str, list[Line]]
 
-_FRONT_MATTER = re.compile(r"\s*+---[ \t]*\n(?s:.*?)^---[ \t]*$", re.MULTILINE)
 _SETTING = re.compile(r"(?:model|budget|workspace|policy|skills|params|may_change) *:")
 _LIST_ITEM_OR_QUOTE = re.compile(r"\s*([-+*>]|\d+[.)])\s")
 # A name, perhaps in backticks, quotes or emphasis. The first group is its opening backtick.
@@ -75,11 +74,11 @@ def split(source: str, where: object) -> tuple[FrontMatter, Sections]:
     """Return the front matter, and the lines of each section that the file has."""
     source = textwrap.dedent(plain_spaces(source).replace("\u200b", ""))
     settings = FrontMatter()
-    front = _FRONT_MATTER.match(source)
+    front, body = split_front_matter(source)
     if front:
-        settings = _front_matter(front[0].rstrip().removesuffix("---"), where)
+        settings = _front_matter(front, where)
         # Blank lines take its place, so that line numbers in errors stay right.
-        source = "\n" * front[0].count("\n") + source[front.end() :]
+        source = "\n" * front.count("\n") + body
     elif source.lstrip().startswith("---"):
         raise InputError(f"{where}:1: the front matter is never closed by a line `---`")
     return settings, _sections(markdown.lines(source, where), where)

@@ -15,9 +15,9 @@ from types import ModuleType
 from typing import Any, Self
 
 from harness.errors import InputError, describe_error
+from harness.formats import schemas
 from harness.formats.arguments import validate
 from harness.formats.config import ToolConfig
-from harness.formats.path_arguments import with_default_paths, with_paths, without_marks
 from harness.tools import Arguments, Tool
 
 PACKAGE = Path(__file__).resolve().parent.parent
@@ -43,11 +43,11 @@ class LoadedTool(Tool):
     @classmethod
     def of(cls, name: str, module: Any, settings: ToolConfig, where: object) -> Self:
         parameters = module.PARAMETERS or {"type": "object", "properties": {}}
-        parameters = with_paths(name, parameters, settings.paths)
+        parameters = schemas.with_paths(name, parameters, settings.paths)
         return cls(
             name,
             description=settings.description or module.DESCRIPTION,
-            parameters=with_default_paths(parameters, module.execute),
+            parameters=schemas.with_default_paths(parameters, module.execute),
             function=module.execute,
             previewer=getattr(module, "preview", None),
             read_only=getattr(module, "READ_ONLY", False) is True,
@@ -62,11 +62,13 @@ class LoadedTool(Tool):
 
     @cached_property
     def _schema(self) -> dict[str, Any]:
-        return Tool(self.name, self.description, without_marks(self.parameters)).schema()
+        return Tool(self.name, self.description, schemas.without_marks(self.parameters)).schema()
 
     def validate(self, arguments: Arguments) -> Arguments:
         """Defaults are filled in, and a slip with only one meaning, like "2" for 2, is mended."""
-        return validate(self.name, self.parameters, arguments)
+        valid = validate(self.name, self.parameters, arguments)
+        schemas.refuse_doubtful_paths(self.name, self.parameters, arguments)
+        return valid
 
     def for_journal(self) -> dict[str, Any]:
         names = ("name", "description", "parameters", "read_only", "risk", "driver_only")
@@ -160,12 +162,8 @@ class _SourceOnlyLoader(SourceFileLoader):
 
 
 def _check_schema(parameters: Any) -> None:
-    import jsonschema
-
-    try:
-        jsonschema.validators.validator_for(parameters).check_schema(parameters)
-    except jsonschema.SchemaError as error:
-        raise InputError(f"PARAMETERS is not JSON Schema: {error.message}") from None
+    if problem := schemas.problem_with(parameters):
+        raise InputError(f"PARAMETERS {problem}")
     if parameters and parameters.get("type") != "object":
         raise InputError('PARAMETERS must be {"type": "object", "properties": {...}}')
     json.dumps(parameters)  # It must be plain data, or no request could carry it.

@@ -12,7 +12,7 @@ from itertools import pairwise
 
 from harness.errors import ToolError
 from harness.events import Event
-from harness.formats.command_line import TEXT_PROGRAMS, simple_commands
+from harness.formats.command_line import TEXT_PROGRAMS, parse
 from harness.globs import matches
 from harness.workspace import Workspace
 
@@ -76,10 +76,7 @@ def _script_among(words: list[str]) -> list[str]:
 
 def _commands_in(line: str) -> list[list[str]]:
     """The words of each command, with those of a line that it hands to `sh -c`."""
-    parsed = simple_commands(line)
-    if parsed is None:  # It has a loop or the like, so any word may start a command.
-        return [re.findall(r"[\w./-]+", line)]
-    commands = [command.words for command in parsed if command.words]
+    commands = [command.words for command in parse(line).commands if command.words]
     for program, *arguments in list(commands):
         for option, inner in pairwise(arguments):
             if _SHELL.fullmatch(os.path.basename(program)) and re.fullmatch(r"-\w*c", option):
@@ -107,7 +104,7 @@ def with_inner_checks(command: str, workspace: Workspace) -> str:
 def among(names: Iterable[str], command: str) -> list[str]:
     """Those of the files that judge for this command. One that only reads text runs no test."""
     globs = EXPECTED
-    if not all(words[0] in TEXT_PROGRAMS for words in _commands_in(command) if words):
+    if not all(words[0] in TEXT_PROGRAMS for words in _commands_in(command)):
         globs = [*EXPECTED, *TESTS, *SETTINGS, *scripts_of(command)]
     return [name for name in names if matches(name, globs)]
 

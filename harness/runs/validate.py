@@ -8,7 +8,7 @@ from harness.evaluator import WORD_LIMITS
 from harness.formats import policy_names
 from harness.formats.criteria import needs_a_run, parse_criterion
 from harness.formats.inputs import suggest
-from harness.formats.path_arguments import declares_a_path
+from harness.formats.schemas import declares_a_path
 from harness.policy import Policy
 from harness.runs.plan import Plan
 from harness.tools import Tool

@@ -2,11 +2,10 @@
 
 import os
 import re
-import shlex
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 
+from harness.formats import command_line
 from harness.sandbox import git, toolchains
 from harness.sandbox.settings import Sandbox
 from harness.sandbox.view import follow, is_below, outermost, real
@@ -49,14 +48,11 @@ class Outside:
 
     def named_by(self, command: str, env: Mapping[str, str]) -> list[Path]:
         """The files that the variables name, and those that a command of the user's own does."""
-        lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
-        lexer.whitespace_split = True
         task_folder = env.get("HARNESS_TASK_DIR", "")
         names = [task_folder] if "HARNESS_TASK_DIR" in command else []
-        with suppress(ValueError):  # The shell will say what is wrong with it.
-            for word in lexer:
-                word = self._from_home(word.rpartition("=")[2])
-                names.append(re.sub(r"^\$\{?HARNESS_TASK_DIR\}?", lambda _: task_folder, word))
+        for word in command_line.parse(command).words:
+            word = self._from_home(word.rpartition("=")[2])
+            names.append(re.sub(r"^\$\{?HARNESS_TASK_DIR\}?", lambda _: task_folder, word))
         paths = [self.seen_at / name for name in names if name]
         return self._allowed([*paths, *toolchains.loaded_by(env)])
 

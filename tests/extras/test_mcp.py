@@ -201,7 +201,7 @@ def test_unusable_tools_are_left_out_with_a_warning(project, server):
     ran = project.run(call("demo__dotted_name"), "Done.")
     assert server.results() == ['["dotted.name", {}]']
     assert not {"demo__bad_type", "demo__remote"} & {*server.tools()}
-    for reason in ("its name is taken", "are not JSON Schema", "refer to http"):
+    for reason in ("its name is taken", "is not JSON Schema", "refers to http"):
         assert reason in ran.err
 
 

@@ -13,6 +13,7 @@ from harness.extras.mcp.results import text_of
 from harness.extras.mcp.variables import expand
 from harness.files.secrets import Secrets
 from harness.formats.arguments import validate
+from harness.formats.schemas import problem_with
 
 # This stands in for a server, and starts far faster than one made with the SDK.
 STAND_IN = """
@@ -174,7 +175,7 @@ def test_objects_get_properties_and_arrays_get_items_at_any_depth():
 )
 def test_a_rewritten_schema_allows_what_the_servers_does(schema, good, bad):
     rewritten = schemas.usable(schema)
-    assert schemas.problem_with(rewritten) is None
+    assert problem_with(rewritten) is None
     assert validate("tool", rewritten, good) == good
     with pytest.raises(ToolError, match="invalid arguments"):
         validate("tool", rewritten, bad)

@@ -132,6 +132,8 @@ def test_only_a_persons_approval_of_that_very_edit_lifts_it(calc, keyboard, answ
         ("./run.sh calc.py", ["run.sh"]),
         ("python -m check", ["check.py"]),
         ("for n in 1 2; do sh run.sh; done", ["run.sh"]),
+        ("if true; then ./run.sh; fi", ["run.sh"]),
+        ("(cd . && sh -c 'python check.py') && echo `sh run.sh`", ["check.py", "run.sh"]),
         ("python -W error -X dev check.py calc.py", ["check.py"]),
         ("python /home/me/project/check.py", ["check.py"]),
         ("cd sub && python ../check.py", ["check.py"]),

@@ -1,10 +1,9 @@
 """Find the skill that is measured, and read it."""
 
-import re
 from pathlib import Path
 
 from harness.errors import InputError
-from harness.formats.inputs import parse_yaml, read_text
+from harness.formats.inputs import parse_yaml, read_text, split_front_matter
 from harness.runs.plan import Plan
 
 NAME = "emoji-witty-zh-tw"
@@ -37,10 +36,8 @@ def read(folder: Path) -> dict[str, str]:
 
 def check_front_matter(text: str) -> None:
     """Raise InputError if the front matter of SKILL.md would stop agents from loading the skill."""
-    match = re.match(r"---\n(.*?\n)---\n", text, re.DOTALL)
-    front_matter = {}
-    if match:
-        front_matter = parse_yaml(match[1], "SKILL.md")
+    front = split_front_matter(text)[0] if text.startswith("---") else ""
+    front_matter = parse_yaml(front, "SKILL.md")
     description = front_matter.get("description")
     if not isinstance(description, str):
         description = ""

@@ -16,7 +16,7 @@ from harness.extras.mcp import schemas
 from harness.extras.mcp.results import text_of
 from harness.extras.mcp.transports import Http, Stdio
 from harness.formats.config import ToolConfig
-from harness.formats.path_arguments import with_paths
+from harness.formats.schemas import with_paths
 from harness.formats.tool_files import LoadedTool
 from harness.runs.services import Services
 

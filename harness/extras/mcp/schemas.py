@@ -2,29 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterator
-from typing import Any
 
-Schema = dict[str, Any]
-
-# This matches a reference, in a schema's JSON, that does not start with `#` and so leads outside.
-_OUTSIDE_REFERENCE = re.compile(r'"\$(?:ref|dynamicRef)": "([^#"][^"]*)"')
-# The keywords that hold a schema or a list of them, and those that hold schemas by name.
-_HOLD_SCHEMAS = (
-    *("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "contentSchema"),
-    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
-    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
-)
-_HOLD_NAMED_SCHEMAS = (
-    *("properties", "patternProperties", "dependentSchemas", "dependencies"),
-    *("$defs", "definitions"),
-)
+from harness.formats.schemas import Schema, walk
 
 
 def usable(original: Schema) -> Schema:
     """Return a copy that providers accept, and that allows the arguments that `original` does."""
     schema: Schema = json.loads(json.dumps(original))
-    for part in _parts(schema):
+    for _, part in walk(schema):
         _set_foreign_patterns_aside(part)
         if _has_type(part, "object") and "properties" not in part:
             _add_properties(part, is_top=part is schema)
@@ -34,35 +19,6 @@ def usable(original: Schema) -> Schema:
         if "default" in part and part["default"] is None:
             del part["default"]
     return schema
-
-
-def problem_with(schema: Schema) -> str | None:
-    """Say why the gate cannot validate with a schema: it is invalid, or needs another document."""
-    import jsonschema
-
-    try:
-        jsonschema.validators.validator_for(schema).check_schema(schema)
-    except jsonschema.SchemaError as error:
-        return f"its parameters are not JSON Schema: {error.message}"
-    outside = _OUTSIDE_REFERENCE.search(json.dumps(schema))
-    if outside:
-        return f"its parameters refer to {outside[1]}"
-    return None
-
-
-def _parts(schema: Any) -> Iterator[Schema]:
-    """Yield a schema and each one inside it, but no data, such as that of `enum` or `default`."""
-    if isinstance(schema, list):
-        for item in schema:
-            yield from _parts(item)
-    if not isinstance(schema, dict):
-        return
-    yield schema
-    for keyword in _HOLD_SCHEMAS:
-        yield from _parts(schema.get(keyword))
-    for keyword in _HOLD_NAMED_SCHEMAS:
-        if isinstance(schema.get(keyword), dict):
-            yield from _parts(list(schema[keyword].values()))
 
 
 def _has_type(schema: Schema, wanted: str) -> bool:

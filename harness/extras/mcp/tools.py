@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from harness.errors import InputError
-from harness.extras.mcp import schemas
 from harness.extras.mcp.connection import Connection
 from harness.extras.mcp.variables import keep_headers_secret
 from harness.formats import policy_names
 from harness.formats.inputs import suggest
+from harness.formats.schemas import problem_with
 from harness.formats.tool_files import LoadedTool, discover
 from harness.runs.plan import Plan
 from harness.runs.services import Services
@@ -117,4 +117,5 @@ def _blocks_that_miss(plan: Plan, tools: dict[str, LoadedTool]) -> Iterator[str]
 def _reason_to_leave_out(tool: LoadedTool, plan: Plan, tools: dict[str, LoadedTool]) -> str | None:
     if tool.name in tools or tool.name in plan.tools:
         return "its name is taken"
-    return schemas.problem_with(tool.parameters)
+    problem = problem_with(tool.parameters)
+    return problem and f"its schema {problem}"
