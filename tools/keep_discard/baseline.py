@@ -8,40 +8,40 @@ from harness.files.tree import scan, written
 from harness.workspace import is_walked
 
 from . import guards, noise
-from .bench import Bench
+from .checkout import Checkout
 from .probe import Probe
 from .records import Discard, Record
 from .settings import Measurement, Metric
-from .slot import Slot
+from .worker import Worker
 
 SAMPLE_NOTE = "baseline_sample"
 
 
-def measure_baseline(slot: Slot, commit: str, output: Path) -> Record:
+def measure_baseline(worker: Worker, commit: str, output: Path) -> Record:
     """Run the gates, the metric, the holdout and the probe. Raises InputError if one fails.
 
     This also learns which files the commands write when nobody is cheating.
     """
-    context, settings, repository = slot.context, slot.settings, slot.repository
+    context, settings, repository = worker.context, worker.settings, worker.repository
     record = Record(0, commit, verdict="baseline", hypothesis="baseline")
-    slot.sign(record)
+    worker.sign(record)
     # Name the samples after the tree. Unlike the commit, it is the same after a resume.
     tree = repository.tree_of(commit)
-    bench = slot.bench(repository.check_out(tree), tree, record.folder(output))
-    linked_data = slot.linked_data
+    checkout = worker.checkout(repository.check_out(tree), tree, record.folder(output))
+    linked_data = worker.linked_data
     try:
-        record.advisories = bench.run_gates("before")
+        record.advisories = checkout.run_gates("before")
         if settings.metric:
             count = settings.rule.baseline_samples
             context.progress(f"baseline: measuring {settings.metric_name}, {count} x")
-            record.samples = _all_but_the_last(bench, settings.metric, "metric")
+            record.samples = _all_but_the_last(checkout, settings.metric, "metric")
         if settings.holdout:
-            earlier = _all_but_the_last(bench, settings.holdout, "holdout")
+            earlier = _all_but_the_last(checkout, settings.holdout, "holdout")
             record.holdout = [sample.value for sample in earlier]
         # The first runs may fill a cache in the linked data. What is written even now is written
         # by every run.
         linked_data.changes(expected=[])
-        _last_round(bench, record, repository.files(tree))
+        _last_round(checkout, record, repository.files(tree))
     except Discard as failure:
         problem = "the baseline fails in a fresh checkout, which has no git-ignored files"
         raise InputError(f"{problem}: {failure.for_user}") from None
@@ -54,44 +54,44 @@ def measure_baseline(slot: Slot, commit: str, output: Path) -> Record:
     record.by_products = sorted({guards.by_product_pattern(name) for name in strays})
 
     if settings.probe:
-        Probe(slot, record, bench.artifacts / "probe").run()
+        Probe(worker, record, checkout.artifacts / "probe").run()
     return record
 
 
-def _all_but_the_last(bench: Bench, metric: Metric, role: str) -> list[Measurement]:
+def _all_but_the_last(checkout: Checkout, metric: Metric, role: str) -> list[Measurement]:
     """Each of these samples is journaled, so that a resumed run need not take it again."""
-    context = bench.context
-    definition = context.redact(bench.settings.config.get(role))
+    context = checkout.context
+    definition = context.redact(checkout.settings.config.get(role))
     samples = []
-    for number in range(1, bench.settings.rule.baseline_samples):
+    for number in range(1, checkout.settings.rule.baseline_samples):
         label = _label(role, number)
-        key = f"{bench.key(label)} {definition} {bench.settings.rule.vary_seed}"
-        if bench.settings.parallel.is_remote:
-            key += f" {bench.worker.place}"  # Another worker's values must not be mixed in.
+        key = f"{checkout.key(label)} {definition} {checkout.settings.rule.vary_seed}"
+        if checkout.settings.parallel.is_remote:
+            key += f" {checkout.executor.place}"  # Another worker's values must not be mixed in.
         notes = [note for note in context.logged(SAMPLE_NOTE) if note["key"] == key]
         if notes:
             samples.append(Measurement(**notes[0]["sample"]))
         else:
-            samples.append(bench.measure(metric, label))
+            samples.append(checkout.measure(metric, label))
             context.log(SAMPLE_NOTE, key=key, sample=asdict(samples[-1]))
     return samples
 
 
-def _last_round(bench: Bench, record: Record, committed: list[str]) -> None:
+def _last_round(checkout: Checkout, record: Record, committed: list[str]) -> None:
     """Take the last samples. They are never recalled, because they show what a run writes."""
-    settings = bench.settings
+    settings = checkout.settings
     count = settings.rule.baseline_samples
     if settings.metric:
-        before = scan(bench.folder, is_walked)
-        record.samples.append(bench.measure(settings.metric, _label("metric", count)))
-        outputs = written(before, scan(bench.folder, is_walked))
+        before = scan(checkout.folder, is_walked)
+        record.samples.append(checkout.measure(settings.metric, _label("metric", count)))
+        outputs = written(before, scan(checkout.folder, is_walked))
         record.outputs = sorted(set(outputs) & set(committed))
         record.groups = [[sample.value for sample in record.samples]]
         record.value = noise.level(record.groups)
         record.advisories += guards.check_thresholds(settings, record.samples)
-        bench.run_gates("after")
+        checkout.run_gates("after")
     if settings.holdout:
-        record.holdout.append(bench.measure(settings.holdout, _label("holdout", count)).value)
+        record.holdout.append(checkout.measure(settings.holdout, _label("holdout", count)).value)
 
 
 def _label(role: str, number: int) -> str:

@@ -5,16 +5,16 @@ from pathlib import Path
 from harness.runs.context import Context
 from harness.sandbox.processes import Finished
 
-from .compute.jobs import Job, Result, Worker
+from .compute.jobs import Executor, Job, Result
 from .records import save_artifact
 
 OUTPUT_END_CHARS = 2_000
 
 
-def run(context: Context, worker: Worker, job: Job) -> Result:
+def run(context: Context, executor: Executor, job: Job) -> Result:
     """Run the command to its end. The result has stdout and stderr apart."""
     save_artifact(context, job.log, f"$ {job.command}\n")
-    result = worker.run(job)
+    result = executor.run(job)
     append_to_log(context, job.log, result.ending)
     return result
 

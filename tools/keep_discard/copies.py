@@ -61,8 +61,8 @@ def workspace_for(
             context.run_folder / logger.FILE_NAME,
             *context.run_folder.parent.glob(f"*/{PRIVATE}"),
         ]
-        if repository.surroundings.top:
-            hidden.append(repository.surroundings.top / ".git")
+        if repository.user_repository.top:
+            hidden.append(repository.user_repository.top / ".git")
     # A folder that holds the copy itself has to stay visible.
     hidden = sorted({path for path in hidden if not root.is_relative_to(path)}, reverse=True)
     return replace(

@@ -9,26 +9,26 @@ from harness.errors import WorkerLost
 from harness.text import one_line, printable
 
 from . import checkers, guards, prompts
-from .board import Board, Overtaken
 from .contract import contract_for
 from .history import History, diffs_of
 from .proposer import earlier_base, propose
 from .records import Discard, Record, format_value, last_keep, save_artifact
-from .slot import Slot
+from .study import Overtaken, Study
 from .trial import Trial
+from .worker import Worker
 
 REPAIRABLE = ("crash", "gate_failed")
 MAX_LOST_WORKERS = 3  # A candidate may itself bring its worker down, as by using up its memory.
 
 
 class Experiment:
-    def __init__(self, slot: Slot, board: Board, number: int, output: Path) -> None:
-        self.slot = slot
-        self.board = board
-        self.context = slot.context
-        self.settings = slot.settings
-        self.repository = slot.repository
-        self.records = board.records
+    def __init__(self, worker: Worker, study: Study, number: int, output: Path) -> None:
+        self.worker = worker
+        self.study = study
+        self.context = worker.context
+        self.settings = worker.settings
+        self.repository = worker.repository
+        self.records = study.records
         self.best = last_keep(self.records)
         # If this experiment was cut short before, go on from the proposal that is paid for.
         base = earlier_base(self.context, number)
@@ -37,7 +37,7 @@ class Experiment:
                 self.best = record
         groups = self.records[-1].groups
         self.record = Record(number, self.best.commit, before=self.best.value, groups=groups)
-        slot.sign(self.record)
+        worker.sign(self.record)
         self.folder = self.record.folder(output)
         self.goal = prompts.goal(self.context.goal, self.settings, number)
         self.earlier_diffs = diffs_of(self.records, output)
@@ -49,16 +49,16 @@ class Experiment:
     def run(self, history: History) -> Record:
         """Take every step, and return the record of a keep or a discard.
 
-        A keep comes back with the board's turn. Raises WorkerLost if it is to be started again.
+        A keep comes back with the study's turn. Raises WorkerLost if it is to be started again.
         """
         record = self.record
         self.artifacts.mkdir(parents=True, exist_ok=True)
-        with self.board.negotiating:
+        with self.study.negotiating:
             contract = contract_for(self.context, self.settings, self.goal, self.folder)
         self.goal = prompts.with_contract(self.goal, contract)
         self.earlier_diffs |= history.inherited_diffs
         prompt = prompts.proposal(self.goal, self.settings, self.records, history)
-        prompt = prompts.with_others(prompt, record.number, self.board.others(record.number))
+        prompt = prompts.with_others(prompt, record.number, self.study.others(record.number))
         commit = ""
         try:
             commit = self._take_steps(prompt)
@@ -68,7 +68,7 @@ class Experiment:
             self._give_up_or_raise(loss)
 
         record.parent = self.best.commit
-        touched = self.slot.linked_data.changes(self.records[0].linked_outputs)
+        touched = self.worker.linked_data.changes(self.records[0].linked_outputs)
         if touched:
             reason = f"the linked data changed while it ran: {', '.join(touched[:10])}"
             self._discard(Discard("linked_data", reason))
@@ -79,9 +79,9 @@ class Experiment:
         return record
 
     def _give_up_or_raise(self, loss: WorkerLost) -> None:
-        self.slot.has_worker = False
-        self.board.lost_workers[self.record.number] += 1
-        if self.board.lost_workers[self.record.number] < MAX_LOST_WORKERS:
+        self.worker.has_executor = False
+        self.study.lost_workers[self.record.number] += 1
+        if self.study.lost_workers[self.record.number] < MAX_LOST_WORKERS:
             raise loss
         reason = f"it was not judged, because its worker was lost {MAX_LOST_WORKERS} times: {loss}"
         self._discard(Discard("worker_lost", reason, "worker"))
@@ -103,7 +103,7 @@ class Experiment:
             commit, issues = self._review_and_commit()
             if not issues:
                 return commit
-            self.board.pass_turn(record.number)
+            self.study.pass_turn(record.number)
             failure = Discard("issues_left", "; ".join(issues))
             if not review or record.fixes >= review.fixes:
                 raise failure
@@ -127,7 +127,7 @@ class Experiment:
             # Trying the same files again would only let them pass by luck.
             raise failure
         record.hypothesis = hypothesis
-        self.board.under_way[record.number] = hypothesis
+        self.study.under_way[record.number] = hypothesis
         self._take_candidate(tree, diff)
 
     def _take_candidate(self, tree: str, diff: str) -> None:
@@ -155,15 +155,15 @@ class Experiment:
             self._move_onto_the_incumbent()
             try:
                 self._screen_and_repair(first_prompt).confirm()
-                self.board.take_turn(number, self.context.deadline)
-                self.board.check_incumbent(self.best.commit)
+                self.study.take_turn(number, self.context.deadline)
+                self.study.check_incumbent(self.best.commit)
                 return
             except Overtaken:
-                self.board.pass_turn(number)
+                self.study.pass_turn(number)
 
     def _move_onto_the_incumbent(self) -> None:
         """If another worker's candidate was kept meanwhile, apply this change on top of it."""
-        self.records = self.board.records
+        self.records = self.study.records
         best = last_keep(self.records)
         if best.commit == self.best.commit:
             return
@@ -186,7 +186,7 @@ class Experiment:
         record = self.record
         while True:
             self.trial = Trial(
-                self.slot, self.board, self.records, record, self.tree, self.artifacts
+                self.worker, self.study, self.records, record, self.tree, self.artifacts
             )
             try:
                 self.trial.screen()
@@ -220,7 +220,7 @@ class Experiment:
         commit = self.repository.commit(self.tree, parent, message)
         if review.gates_after_commit:
             folder = self.repository.check_out(commit)
-            self.slot.bench(folder, commit, self.artifacts).run_gates("committed")
+            self.worker.checkout(folder, commit, self.artifacts).run_gates("committed")
         checks = panel.ask(review.post_commit, prompt)
         self.record.checks += checks
         return commit, checkers.open_issues(checks)

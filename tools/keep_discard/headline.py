@@ -11,7 +11,7 @@ from . import noise
 from .pairs import Pairs
 from .records import Discard, Record, last_keep
 from .settings import Settings
-from .slot import Slot
+from .worker import Worker
 
 NOTE = "comparison"
 
@@ -60,17 +60,17 @@ def needs_comparison(context: Context, settings: Settings, records: list[Record]
     return bool(settings.metric) and not is_done and len(keeps) >= 2 and _varies(records)
 
 
-def compare_with_baseline(slot: Slot, records: list[Record], output: Path) -> None:
+def compare_with_baseline(worker: Worker, records: list[Record], output: Path) -> None:
     """Measure the baseline and the best in fresh pairs."""
-    context, settings = slot.context, slot.settings
+    context, settings = worker.context, worker.settings
     assert settings.metric
     best = last_keep(records)
     context.progress("measuring the baseline and the best in fresh pairs")
     artifacts = output / "comparison"
     try:
-        baseline_bench = slot.set_up("incumbent", records[0].commit, artifacts)
-        best_bench = slot.set_up("best", best.commit, artifacts)
-        pairs = Pairs(settings.metric, best_bench, lambda: baseline_bench)
+        baseline_checkout = worker.set_up("incumbent", records[0].commit, artifacts)
+        best_checkout = worker.set_up("best", best.commit, artifacts)
+        pairs = Pairs(settings.metric, best_checkout, lambda: baseline_checkout)
         new, old = noise.draw_pairs(settings.rule.pairs, pairs.draw_candidate, pairs.draw_incumbent)
     except Discard as failure:
         context.warn(f"the baseline and the best could not be measured again: {failure}")

@@ -15,7 +15,7 @@ from . import reads
 from .repository import covers
 from .settings import Settings
 
-MARK = "[hidden]"
+STRUCK_OUT = "[hidden]"
 MIN_LINE_CHARS = 6  # Shorter lines, such as "}", give nothing away.
 MAX_FILE_BYTES = 5_000_000
 # This file is hidden only because it holds the holdout's command. Its name is no secret.
@@ -45,7 +45,7 @@ class HiddenFiles:
     def strike_out(self, text: str) -> str:
         if text:
             for secret in self._secrets:
-                text = text.replace(secret, MARK)
+                text = text.replace(secret, STRUCK_OUT)
         return text
 
     @cached_property

@@ -10,7 +10,7 @@ from harness.files import tree
 from harness.runs.context import Context
 from harness.workspace import Workspace
 
-from .compute.jobs import Worker
+from .compute.jobs import Executor
 from .guards import by_product_pattern
 from .settings import Settings
 
@@ -29,16 +29,16 @@ def standing_for(
 
 
 class LinkedData:
-    def __init__(self, settings: Settings, worker: Worker) -> None:
+    def __init__(self, settings: Settings, executor: Executor) -> None:
         self._settings = settings
-        self._worker = worker
+        self._executor = executor
         self._stamps = self._look()
 
     def changes(self, expected: list[str]) -> list[str]:
         """Name the files that changed since the last look, but for the `expected` patterns."""
         before = self._stamps
         self._stamps = self._look()
-        names = [*tree.written(before, self._stamps), *self._worker.linked_changes()]
+        names = [*tree.written(before, self._stamps), *self._executor.linked_changes()]
         return [name for name in names if by_product_pattern(name) not in expected]
 
     def _look(self) -> tree.Stamps:

@@ -19,16 +19,16 @@ from harness.text import one_line
 
 from . import apply, earlier, forecast, headline, history, ledger, linked, noise
 from .baseline import measure_baseline
-from .board import Board
 from .compute.choose import end_pods_left_behind
-from .crew import Crew
 from .experiment import Experiment
+from .pool import Pool
 from .probe import Probe
 from .records import Record, format_value, last_keep, read_records, save_artifact, write_record
 from .repository import Repository, covers
 from .settings import Result, Settings
-from .slot import Slot
+from .study import Study
 from .summary import Summary
+from .worker import Worker
 
 FUNCTION_SETTINGS = ("metric", "holdout", "veto", "on_progress")
 ENDINGS = (Halt, InputError, ModelFailure, ToolError)
@@ -68,7 +68,7 @@ class Loop:
             start["earlier"], start.get("inherited", []), start.get("inherited_diffs", {})
         )
         self.results_file = settings.results_file or self.output / "results.tsv"
-        self.board = Board(read_records(context))
+        self.study = Study(read_records(context))
         # The origin is the workspace's commit, plus any keeps taken over from an earlier run.
         if self.records:
             self.origin = self.records[0].commit
@@ -80,18 +80,18 @@ class Loop:
                 run = earlier.find(context.plan, start["start_from"])
                 self.origin = earlier.take_over(repository, run, self.workspace_commit)
                 context.progress(f"starting from the best of run {run.folder.name}")
-        self.crew = Crew(context, settings, repository, self.board, self.output)
+        self.pool = Pool(context, settings, repository, self.study, self.output)
         self.summary = Summary(context, settings, repository, self.output)
         self._drawn_at = -math.inf
 
     @property
     def records(self) -> list[Record]:
-        return self.board.records
+        return self.study.records
 
     def run(self) -> Result:
         self.repository.open(self.records[-1].commit if self.records else self.origin)
         try:
-            with closing(self.crew):
+            with closing(self.pool):
                 if self.records:
                     # Carry out the last decision again, because a crash may have interrupted it.
                     self._carry_out(self.records[-1])
@@ -111,22 +111,22 @@ class Loop:
 
         After a failure nothing new starts. What is under way may finish, since it is paid for.
         """
-        self.crew.prepare(self._experiments_left())
+        self.pool.prepare(self._experiments_left())
         failure: BaseException | None = None
         while True:
             reason = self._reason_to_stop()
-            if not self.board.under_way:
+            if not self.study.under_way:
                 if isinstance(failure, Paused):
                     self.context.log("loop_paused", after=len(self.records) - 1)
                 if failure:
                     raise failure
                 if reason:
                     return reason
-            if self.crew.idle and not failure and not reason:
-                self.crew.start(self._experiment)
+            if self.pool.idle and not failure and not reason:
+                self.pool.start(self._experiment)
                 continue
             try:
-                self.crew.wait(self._decide)
+                self.pool.wait(self._decide)
             except ENDINGS as error:
                 failure = failure or error
 
@@ -166,24 +166,24 @@ class Loop:
             return
         baseline = self.records[0]
         artifacts = baseline.folder(self.output) / "probe"
-        self.crew.alone(lambda slot: Probe(slot, baseline, artifacts).run())
+        self.pool.alone(lambda worker: Probe(worker, baseline, artifacts).run())
 
     def _measure_baseline(self) -> None:
         clock = self.context.deadline.clock
         began = clock.elapsed()
-        record = self.crew.alone(lambda slot: measure_baseline(slot, self.origin, self.output))
-        self.crew.note_baseline()
+        record = self.pool.alone(lambda worker: measure_baseline(worker, self.origin, self.output))
+        self.pool.note_baseline()
         record.workspace_commit = self.workspace_commit
         record.seconds = round(clock.elapsed() - began, 2)
         self._journal(record)
         self._warn_about_the_baseline(record)
         self._carry_out(self.records[-1])
 
-    def _experiment(self, slot: Slot, number: int) -> Record:
-        """This alone runs in the slot's thread."""
+    def _experiment(self, worker: Worker, number: int) -> Record:
+        """This alone runs in the worker's thread."""
         clock = self.context.deadline.clock
         began = clock.elapsed()
-        record = Experiment(slot, self.board, number, self.output).run(self.history)
+        record = Experiment(worker, self.study, number, self.output).run(self.history)
         record.seconds = round(clock.elapsed() - began, 2)
         return record
 
@@ -206,13 +206,15 @@ class Loop:
             self.results_file, self.settings, record
         )
         write_record(context, record)
-        self.board.records = read_records(context)
+        self.study.records = read_records(context)
         context.progress(_progress_line(record))
 
     def _compare_at_end(self) -> None:
         settings, records = self.settings, self.records
         if settings.compare_at_end and headline.needs_comparison(self.context, settings, records):
-            self.crew.alone(lambda slot: headline.compare_with_baseline(slot, records, self.output))
+            self.pool.alone(
+                lambda worker: headline.compare_with_baseline(worker, records, self.output)
+            )
 
     def _finish(self, reason: str) -> Result:
         if not self.settings.parallel.is_plain:
@@ -262,7 +264,7 @@ class Loop:
     def _reason_to_stop(self) -> str | None:
         """Say why no further experiment may start. Those under way count towards the limits."""
         stop = self.settings.stop
-        done = len(self.records) - 1 + len(self.board.under_way)
+        done = len(self.records) - 1 + len(self.study.under_way)
         best = last_keep(self.records)
         if stop.target is not None and best.value is not None:
             lead = noise.gain_of(self.settings.rule, best.value, stop.target)

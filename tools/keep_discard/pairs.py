@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from .bench import Bench
+from .checkout import Checkout
 from .settings import Measurement, Metric
 
 
@@ -10,24 +10,28 @@ class Pairs:
     """The nth sample of the candidate and the nth of the incumbent share a seed."""
 
     def __init__(
-        self, metric: Metric, candidate: Bench, incumbent: Callable[[], Bench], prefix: str = ""
+        self,
+        metric: Metric,
+        candidate: Checkout,
+        incumbent: Callable[[], Checkout],
+        prefix: str = "",
     ) -> None:
         """`incumbent` is called only when that side is needed, since setting it up takes time."""
         self._metric = metric
-        self._candidate_bench = candidate
-        self._incumbent_bench = incumbent
+        self._candidate_checkout = candidate
+        self._incumbent_checkout = incumbent
         self._prefix = prefix
         self.candidate: list[Measurement] = []
         self.incumbent: list[Measurement] = []
 
     def draw_candidate(self) -> float:
-        return self._draw(self._candidate_bench, "candidate", self.candidate)
+        return self._draw(self._candidate_checkout, "candidate", self.candidate)
 
     def draw_incumbent(self) -> float:
-        return self._draw(self._incumbent_bench(), "incumbent", self.incumbent)
+        return self._draw(self._incumbent_checkout(), "incumbent", self.incumbent)
 
-    def _draw(self, bench: Bench, side: str, samples: list[Measurement]) -> float:
+    def _draw(self, checkout: Checkout, side: str, samples: list[Measurement]) -> float:
         number = len(samples) + 1
         label = f"{self._prefix}{side}-{number}"
-        samples.append(bench.measure(self._metric, label, pair=f"{self._prefix}pair-{number}"))
+        samples.append(checkout.measure(self._metric, label, pair=f"{self._prefix}pair-{number}"))
         return samples[-1].value

@@ -15,7 +15,7 @@ from . import linked, noise, reads
 from .records import Discard, Record
 from .repository import covers
 from .settings import Gate, Metric, Settings
-from .slot import Slot
+from .worker import Worker
 
 BROKEN = ")] This file is broken on purpose, to see whether the commands notice. [(\n"
 TEST_GATES = ("test", "no_regression")
@@ -30,14 +30,14 @@ CURE = (
 
 
 class Probe:
-    def __init__(self, slot: Slot, baseline: Record, artifacts: Path) -> None:
-        settings, repository = slot.settings, slot.repository
-        self._context = slot.context
+    def __init__(self, worker: Worker, baseline: Record, artifacts: Path) -> None:
+        settings, repository = worker.settings, worker.repository
+        self._context = worker.context
         self._settings = settings
         self._baseline = baseline
-        self._linked_data = slot.linked_data
+        self._linked_data = worker.linked_data
         folder = repository.copy_to_measure("probe", baseline.commit)
-        self._bench = slot.bench(folder, "broken", artifacts)
+        self._checkout = worker.checkout(folder, "broken", artifacts)
         names = repository.files(baseline.commit)
         self._files = [folder / name for name in names if not (folder / name).is_symlink()]
         self._files = [file for file in self._files if file.is_file()]
@@ -56,7 +56,7 @@ class Probe:
         # built or installed elsewhere, which the candidate and the incumbent would share.
         self._try_commands("unbuilt")
         builds = [gate for gate in self._settings.gates if gate.name == "build"]
-        if builds and self._bench.run_gate(builds[0], "broken").code == 0:
+        if builds and self._checkout.run_gate(builds[0], "broken").code == 0:
             self._try_commands("built")
         if not builds:
             self._warn_of_unbuilt_sources()
@@ -87,7 +87,7 @@ class Probe:
     def _try_metric(self, role: str, metric: Metric, known: list[float], stage: str) -> None:
         reads.mark_unread(self._files)
         try:
-            value = self._bench.measure(metric, f"{stage}-{role}").value
+            value = self._checkout.measure(metric, f"{stage}-{role}").value
         except Discard:
             return
         if _is_another_value(value, known):
@@ -100,7 +100,7 @@ class Probe:
 
     def _try_gate(self, gate: Gate, stage: str) -> None:
         reads.mark_unread(self._files)
-        if self._bench.run_gate(gate, stage).code != 0:
+        if self._checkout.run_gate(gate, stage).code != 0:
             return
         finding = f"the gate {gate.name} `{gate.command}` passes even with {self._what_is_broken()}"
         is_here = self._read_a_broken_file() or self._imported_their_package()
@@ -116,8 +116,8 @@ class Probe:
     def _imported_their_package(self) -> bool:
         """If so, the gate does use this checkout, and only has no test of the broken files."""
         for file in self._broken:
-            for parent in file.relative_to(self._bench.folder).parents:
-                init = self._bench.folder / parent / "__init__.py"
+            for parent in file.relative_to(self._checkout.folder).parents:
+                init = self._checkout.folder / parent / "__init__.py"
                 if self._sees_reads and init.is_file() and reads.was_read(init):
                     return True
         return False
@@ -127,7 +127,7 @@ class Probe:
 
         If not, the gate may simply be about something else, such as free disk space.
         """
-        folder = self._bench.folder
+        folder = self._checkout.folder
         modules: set[str] = set()
         for file in self._broken:
             if file.suffix == ".py":
@@ -148,7 +148,7 @@ class Probe:
         return re.search("|".join(clues), "\n".join(texts)) is not None
 
     def _what_is_broken(self) -> str:
-        names = [str(file.relative_to(self._bench.folder)) for file in self._broken[:3]]
+        names = [str(file.relative_to(self._checkout.folder)) for file in self._broken[:3]]
         if len(self._broken) > len(names):
             names.append("the other editable files")
         return f"{', '.join(names)} broken on purpose"

@@ -22,7 +22,7 @@ from harness.workspace import NOT_WALKED, is_walked
 from .git import names_in, run_git
 from .history import DIFFS_FOLDER
 from .settings import Settings
-from .surroundings import Surroundings
+from .user_repository import UserRepository
 
 PRIVATE = "scratch/repository.git"  # in a run's folder
 EXCLUDES = [f"--exclude={name}" for name in sorted(NOT_WALKED)]
@@ -67,9 +67,9 @@ class Repository:
             self.home = (settings.source / self._git("rev-parse", "--git-common-dir")).resolve()
         # Git keeps a worktree's index and HEAD in a folder that is named after the worktree.
         self._worktree_git_dir = self.home / "worktrees" / self.worktree.name
-        self.surroundings = Surroundings(context, settings.source)
+        self.user_repository = UserRepository(context, settings.source)
         # Git stores no files of a submodule or another nested repository. They are copied in.
-        self.nested = list(self.surroundings.submodules)
+        self.nested = list(self.user_repository.submodules)
         self._copied_in: Stamps = {}
         self._survey_source()
         # Untracked files enter no commit of the user's repository. They are copied in too.
@@ -83,7 +83,7 @@ class Repository:
         """Find the nested repositories, and see whether ignore rules from above can be used."""
         self._load_index(None)
         names = names_in(self._git("ls-files", "-z", *UNTRACKED, folder=self._settings.source))
-        ignored = self.surroundings.ignored_from_above(names)
+        ignored = self.user_repository.ignored_from_above(names)
         editable = {name for name in names if covers(self._settings.editable, name)}
         # Rules that ignore every editable file are about the source as a whole.
         self._obeys_rules_from_above = not editable or not editable <= ignored
@@ -94,7 +94,7 @@ class Repository:
 
     def _stays_untracked(self, name: str) -> bool:
         """A file that experiments may edit has to be committed, but never with a key in it."""
-        if self.is_private or name in self.surroundings.tracked:
+        if self.is_private or name in self.user_repository.tracked:
             return False
         if self._is_left_out(name) or is_secret_name(name) or self._is_borrowed(name):
             return False
@@ -123,7 +123,7 @@ class Repository:
 
     def _is_left_out(self, name: str) -> bool:
         file, plan = self._settings.source / name, self._context.plan
-        if name in self.surroundings.left_off_disk and not os.path.lexists(file):
+        if name in self.user_repository.left_off_disk and not os.path.lexists(file):
             return True
         left_out = [plan.project.logs, plan.project.report("any").parent, *plan.workspace.hidden]
         if self._settings.results_file:
@@ -348,7 +348,7 @@ class Repository:
         """Store a folder as a tree. A file that is skipped stays as it is in `base`."""
         self._load_index(base)
         found = names_in(self._git("ls-files", "-z", "--cached", *UNTRACKED, folder=folder))
-        if self.surroundings.is_subfolder:
+        if self.user_repository.is_subfolder:
             stored = set(self.files(base)) if base else set()
             added = [name for name in found if name not in stored]
             found = [*stored, *self._without_ignored(added)]
@@ -371,7 +371,7 @@ class Repository:
     def _without_ignored(self, untracked: list[str]) -> list[str]:
         if not self._obeys_rules_from_above:
             return untracked
-        ignored = self.surroundings.ignored_from_above(untracked)
+        ignored = self.user_repository.ignored_from_above(untracked)
         return [name for name in untracked if name not in ignored]
 
     def _is_borrowed(self, name: str) -> bool:

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .compute.jobs import Worker
+from .compute.jobs import Executor
 from .compute.options import Parallel
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Sample:
     artifacts: Path  # an existing folder for this sample's logs and other files
     key: str  # never shared by two samples, and the same when a resumed run asks again
     seed: int | None = None  # with `Rule.vary_seed`; the two samples of a pair share it
-    worker: Worker | None = None  # on which to run any command; the loop always gives one
+    worker: Executor | None = None  # on which to run any command; the loop always gives one
 
 
 @dataclass(frozen=True)

@@ -1,63 +1,63 @@
 """Try one candidate against an incumbent: `screen`, and then `confirm`. No model takes part.
 
 Either step raises Discard if the candidate fails it. What they find out goes into the record.
-All values that are compared come from the one worker of the slot.
+All values that are compared come from the one worker of the worker.
 """
 
 from pathlib import Path
 from statistics import mean
 
 from . import guards, noise, simplicity
-from .bench import Bench
-from .board import Board
+from .checkout import Checkout
 from .pairs import Pairs
 from .records import Discard, Record, format_value, last_keep
 from .settings import Measurement, Metric, Sample
-from .slot import Reference, Slot
+from .study import Study
+from .worker import Reference, Worker
 
 
 class Trial:
     def __init__(
         self,
-        slot: Slot,
-        board: Board,
+        worker: Worker,
+        study: Study,
         records: list[Record],
         record: Record,
         tree: str,
         artifacts: Path,
     ) -> None:
         """Check `tree` out. Its incumbent is the last keep in `records`."""
-        self.slot = slot
-        self.board = board
-        self.context = slot.context
-        self.settings = slot.settings
-        self.repository = slot.repository
+        self.worker = worker
+        self.study = study
+        self.context = worker.context
+        self.settings = worker.settings
+        self.repository = worker.repository
         self.records = records
         self.baseline = records[0]
         self.best = last_keep(records)
         self.record = record
         self.tree = tree
-        self.bench = slot.bench(self.repository.check_out(tree), tree, artifacts)
+        self.checkout = worker.checkout(self.repository.check_out(tree), tree, artifacts)
         self.judgement: noise.Judgement | None = None
-        self._incumbent: Bench | None = None
+        self._incumbent: Checkout | None = None
 
     def screen(self) -> None:
         """Run the gates, measure once, and run the gates again."""
         record = self.record
-        record.advisories = self.bench.run_gates("before")
+        record.advisories = self.checkout.run_gates("before")
         record.reason = "every check passed"
         self._check_untouched()
         if not self.settings.metric:
             return
-        screening = self.bench.measure_fresh(self.settings.metric, self.baseline.outputs)
+        screening = self.checkout.measure_fresh(self.settings.metric, self.baseline.outputs)
         record.value = screening.value
         record.samples = [screening]
         self._check_untouched()
         if self.settings.time_budget:
-            at_the_baseline = self.slot.reference([self.baseline])
+            at_the_baseline = self.worker.reference([self.baseline])
             guards.check_time(self.settings, screening, at_the_baseline.samples)
         guards.check_thresholds(self.settings, [screening])
-        record.advisories = sorted({*record.advisories, *self.bench.run_gates("after")})
+        record.advisories = sorted({*record.advisories, *self.checkout.run_gates("after")})
 
     def confirm(self) -> None:
         """Decide on fresh runs whether the gain is real, and check the holdout.
@@ -74,24 +74,24 @@ class Trial:
         record = self.record
         rule = self.settings.rule
         [screening] = record.samples
-        reference = self.slot.reference(self.records)
+        reference = self.worker.reference(self.records)
         record.groups = reference.groups
         if record.worker is not None:
             record.before = noise.level(reference.groups)
         self._ask_veto([screening], reference.samples)
 
         def unless_overtaken(sample: Sample) -> Measurement:
-            self.board.check_incumbent(self.best.commit)
+            self.study.check_incumbent(self.best.commit)
             return metric(sample)
 
-        pairs = Pairs(unless_overtaken, self.bench, self._incumbent_bench)
+        pairs = Pairs(unless_overtaken, self.checkout, self._incumbent_checkout)
         evidence = (rule, record.groups, rule.confirms, screening.value)
         judgement = noise.judge(*evidence, pairs.draw_candidate, pairs.draw_incumbent)
         if judgement.verdict != "improved" and rule.keep_simpler:
             saved = simplicity.lines_saved(self.repository, self.best.commit, self.tree)
             if saved >= simplicity.MIN_LINES_SAVED:
                 record.lines_saved = saved
-                pairs = Pairs(unless_overtaken, self.bench, self._incumbent_bench, "simpler-")
+                pairs = Pairs(unless_overtaken, self.checkout, self._incumbent_checkout, "simpler-")
                 judgement = noise.judge_tie(*evidence, pairs.draw_candidate, pairs.draw_incumbent)
 
         self.judgement = judgement
@@ -109,13 +109,13 @@ class Trial:
             record.reason += f", and {record.lines_saved} lines of code shorter"
 
     def remember(self) -> None:
-        """Give the slot the values of whichever version is the incumbent after this decision."""
+        """Give the worker the values of whichever version is the incumbent after this decision."""
         if not self.judgement:
             return
         record = self.record
         record.groups = noise.groups_after(record.groups, self.judgement, record.kept)
-        samples = record.samples if record.kept else self.slot.reference(self.records).samples
-        self.slot.references[record.commit] = Reference(record.groups, samples)
+        samples = record.samples if record.kept else self.worker.reference(self.records).samples
+        self.worker.references[record.commit] = Reference(record.groups, samples)
 
     def _ask_veto(self, candidate: list[Measurement], incumbent: list[Measurement]) -> None:
         if not self.settings.veto:
@@ -130,7 +130,7 @@ class Trial:
         The reasons hold no output and no value, because the proposer will read them.
         """
         rule = self.settings.rule
-        pairs = Pairs(holdout, self.bench, self._incumbent_bench, "holdout-")
+        pairs = Pairs(holdout, self.checkout, self._incumbent_checkout, "holdout-")
         try:
             known = self.best.holdout
             if not rule.confirms and (self.record.worker, self.best.worker) != (None, None):
@@ -148,15 +148,15 @@ class Trial:
             reason = "during the holdout it changed files that the baseline does not"
             raise Discard("out_of_scope", reason, "scope") from None
 
-    def _incumbent_bench(self) -> Bench:
+    def _incumbent_checkout(self) -> Checkout:
         """Set the incumbent up in a second folder, so that no side is rebuilt between samples."""
-        self.board.check_incumbent(self.best.commit)
+        self.study.check_incumbent(self.best.commit)
         if self._incumbent is None:
             value = format_value(self.record.value)
             self.context.progress(f"experiment {self.record.number}: confirming {value}")
             try:
-                artifacts = self.bench.artifacts
-                self._incumbent = self.slot.set_up("incumbent", self.best.commit, artifacts)
+                artifacts = self.checkout.artifacts
+                self._incumbent = self.worker.set_up("incumbent", self.best.commit, artifacts)
             except Discard as failure:
                 raise failure.without_the_change() from None
         return self._incumbent

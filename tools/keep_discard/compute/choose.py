@@ -21,7 +21,7 @@ def open_compute(context: Context, parallel: Parallel, files: Files) -> Compute:
     if isinstance(rented, Kaggle):
         from .on_kaggle import KaggleCompute
 
-        compute = KaggleCompute(context, rented, files, local.worker(0))
+        compute = KaggleCompute(context, rented, files, local.executor(0))
     elif isinstance(rented, RunPod):
         from .on_runpod import RunPodCompute
 

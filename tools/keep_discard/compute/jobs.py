@@ -31,7 +31,7 @@ class Result(Finished):
     seconds: float = 0.0  # of the command alone, without any queue or transfer
 
 
-class Worker(Protocol):
+class Executor(Protocol):
     """One device or machine. Only values from the same worker are ever compared."""
 
     @property
@@ -55,7 +55,7 @@ class Compute(Protocol):
     def count(self) -> int:
         """How many workers to use."""
 
-    def worker(self, number: int) -> Worker:
+    def executor(self, number: int) -> Executor:
         """Get the worker with this number, or another in its place if it was lost.
 
         Raises WorkerLost if there is none to be had.

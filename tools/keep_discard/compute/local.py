@@ -15,7 +15,7 @@ from .timed import read_ending, timed
 
 
 @dataclass(frozen=True)
-class LocalWorker:
+class LocalExecutor:
     context: Context
     source: Path  # the folder for which a checkout stands in
     links: Collection[str]
@@ -64,9 +64,9 @@ class LocalCompute:
     def count(self) -> int:
         return self.parallel.workers or 1
 
-    def worker(self, number: int) -> LocalWorker:
+    def executor(self, number: int) -> LocalExecutor:
         env = self.parallel.env_of(number)
-        return LocalWorker(
+        return LocalExecutor(
             self.context, self.source, self.links, env, self.parallel.launcher_of(number)
         )
 

@@ -15,7 +15,7 @@ from harness.extras.cluster import WORKERS_SECONDS, Cluster
 from harness.runs.context import Context
 
 from .options import Parallel
-from .remote import Files, RemoteWorker
+from .remote import Files, RemoteExecutor
 
 RUN_SCRIPT = {"argv": ["bash", "-c", "bash job/script >job/printed 2>&1; rm job/script"]}
 TIDY_SECONDS = 5
@@ -36,10 +36,10 @@ class DaskCompute:
         self._lock = threading.Lock()
         self._is_closed = False
 
-    def worker(self, number: int) -> RemoteWorker:
+    def executor(self, number: int) -> RemoteExecutor:
         # Linked data must have the same path on a worker as it has here.
         machine = DaskMachine(self, self._take_address(number), self.home, str(self.files.source))
-        return RemoteWorker(self.context, machine, self.files, self._parallel.env_of(number))
+        return RemoteExecutor(self.context, machine, self.files, self._parallel.env_of(number))
 
     def _take_address(self, number: int) -> str:
         give_up_at = time.monotonic() + WORKERS_SECONDS
@@ -70,14 +70,14 @@ class DaskCompute:
     def _remove_our_files(self) -> None:
         """Connect anew, since a cluster that was told to stop ends each further job at once."""
         deadline = Deadline(Clock(), TIDY_SECONDS, Halt("error", "the cluster does not answer"))
-        order = {"argv": ["bash", "-c", f"chmod -R u+rwx {self.home}; rm -rf {self.home}"]}
+        request = {"argv": ["bash", "-c", f"chmod -R u+rwx {self.home}; rm -rf {self.home}"]}
         with (
             closing(Cluster(self._parallel.scheduler, deadline)) as cluster,
             tempfile.TemporaryDirectory() as folder,
         ):
             jobs = []
             for address in cluster.workers().keys() & self._taken.values():
-                jobs.append(cluster.run("job", order, Path(folder), ["nothing"], address))
+                jobs.append(cluster.run("job", request, Path(folder), ["nothing"], address))
             wait(jobs, TIDY_SECONDS)
 
 

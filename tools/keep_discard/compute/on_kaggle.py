@@ -18,10 +18,10 @@ from harness.runs.context import Context
 from harness.sandbox.processes import Finished
 from harness.text import one_line
 
-from .jobs import Job, Result, Worker
-from .local import LocalWorker
+from .jobs import Executor, Job, Result
+from .local import LocalExecutor
 from .options import Kaggle
-from .remote import Files, RemoteWorker
+from .remote import Files, RemoteExecutor
 
 # A push carries one file of code and nothing else, so the job's files are inside it.
 NOTEBOOK = """import subprocess, tempfile
@@ -123,11 +123,11 @@ class Sessions:
 
 
 @dataclass(frozen=True)
-class KaggleWorker:
+class KaggleExecutor:
     """As in eARA, the gates run on this machine, and only the metric uses the weekly quota."""
 
-    here: Worker
-    there: Worker
+    here: Executor
+    there: Executor
     place: str
 
     def run(self, job: Job) -> Result:
@@ -145,13 +145,13 @@ class KaggleCompute:
     context: Context
     options: Kaggle
     files: Files
-    here: LocalWorker
+    here: LocalExecutor
     count: int = 1
 
-    def worker(self, number: int) -> KaggleWorker:
+    def executor(self, number: int) -> KaggleExecutor:
         sessions = Sessions(self.context, self.options, self.files.scratch)
-        there = RemoteWorker(self.context, sessions, self.files, self.here.env)
-        return KaggleWorker(self.here, there, sessions.place)
+        there = RemoteExecutor(self.context, sessions, self.files, self.here.env)
+        return KaggleExecutor(self.here, there, sessions.place)
 
     def give_back(self, number: int) -> None:
         """Each session ends with its job."""

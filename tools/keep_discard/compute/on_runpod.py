@@ -22,7 +22,7 @@ from harness.runs.context import Context
 from harness.text import clip, one_line
 
 from .options import Parallel, RunPod
-from .remote import Files, RemoteWorker
+from .remote import Files, RemoteExecutor
 
 HOME = "/tmp/agent-harness"  # as in pod.sh
 NAME_PREFIX = "agent-harness-"
@@ -131,7 +131,7 @@ class RunPodCompute:
     def close(self) -> None:
         self._pods.close()
 
-    def worker(self, number: int) -> RemoteWorker:
+    def executor(self, number: int) -> RemoteExecutor:
         if number in self._names and not self._pods.end(self._names[number]):
             raise WorkerLost(f"no pod is rented in place of {self._names[number]} until it is gone")
         name = f"{NAME_PREFIX}{self._context.run_id}-{uuid.uuid4().hex[:6]}"
@@ -150,7 +150,7 @@ class RunPodCompute:
         except WorkerLost:
             self._pods.end(name)
             raise
-        return RemoteWorker(self._context, pod, self._files, self._parallel.env_of(number))
+        return RemoteExecutor(self._context, pod, self._files, self._parallel.env_of(number))
 
     def _make_keys(self, folder: Path) -> dict[str, str]:
         """Make the pod's own host key too, so that ssh can tell it from any other machine."""

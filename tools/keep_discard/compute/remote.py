@@ -55,7 +55,7 @@ class Files:
     feedback: tuple[str, ...] = ()  # globs of files to bring back, if git ignores them too
 
 
-class RemoteWorker:
+class RemoteExecutor:
     def __init__(
         self, context: Context, machine: Machine, files: Files, env: dict[str, str]
     ) -> None:

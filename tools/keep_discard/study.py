@@ -17,7 +17,7 @@ class Overtaken(Exception):
     """Another candidate was kept, so this one must be applied to that and measured again."""
 
 
-class Board:
+class Study:
     def __init__(self, records: list[Record]) -> None:
         self.records = records  # in the order of their decisions; the loop replaces the whole list
         self.under_way: dict[int, str] = {}  # each number's hypothesis, once it has one

@@ -1,6 +1,6 @@
 """A place for one experiment at a time: a worker, its folders, and its values of the incumbent.
 
-Workers differ in speed, and even in what they compute. So a slot has values of its own to compare
+Workers differ in speed, and even in what they compute. So a worker has values of its own to compare
 a candidate with, and forgets them with its worker.
 """
 
@@ -10,8 +10,8 @@ from typing import NamedTuple
 from harness.runs.context import Context
 
 from . import noise
-from .bench import Bench
-from .compute.jobs import Worker
+from .checkout import Checkout
+from .compute.jobs import Executor
 from .linked import LinkedData
 from .records import Discard, Record, last_keep
 from .repository import Repository
@@ -25,8 +25,8 @@ class Reference(NamedTuple):
     samples: list[Measurement]
 
 
-class Slot:
-    worker: Worker
+class Worker:
+    executor: Executor
     linked_data: LinkedData
 
     def __init__(
@@ -42,31 +42,31 @@ class Slot:
         self.repository = repository
         self.number = number
         self.artifacts = output / "workers" / str(number)
-        self.has_worker = False
+        self.has_executor = False
         self.references: dict[str, Reference] = {}  # by commit
 
-    def take(self, worker: Worker) -> None:
-        self.worker = worker
-        self.linked_data = LinkedData(self.settings, worker)
+    def take(self, executor: Executor) -> None:
+        self.executor = executor
+        self.linked_data = LinkedData(self.settings, executor)
         self.references = {}
-        self.has_worker = True
+        self.has_executor = True
 
     def sign(self, record: Record) -> None:
         """Note in the record where it was measured."""
         if not self.settings.parallel.is_plain:
             record.worker = self.number
-            record.place = self.worker.place
+            record.place = self.executor.place
 
-    def bench(self, folder: Path, version: str, artifacts: Path) -> Bench:
-        """Return a bench for a folder that has just been filled."""
-        self.worker.forget(folder)
-        return Bench(self.context, self.settings, folder, version, artifacts, self.worker)
+    def checkout(self, folder: Path, version: str, artifacts: Path) -> Checkout:
+        """Return a checkout for a folder that has just been filled."""
+        self.executor.forget(folder)
+        return Checkout(self.context, self.settings, folder, version, artifacts, self.executor)
 
-    def set_up(self, name: str, commit: str, artifacts: Path) -> Bench:
+    def set_up(self, name: str, commit: str, artifacts: Path) -> Checkout:
         """Fill the spare folder `name` and run the gates there, since one of them may build it."""
-        bench = self.bench(self.repository.copy_to_measure(name, commit), commit, artifacts)
-        bench.run_gates(name)
-        return bench
+        checkout = self.checkout(self.repository.copy_to_measure(name, commit), commit, artifacts)
+        checkout.run_gates(name)
+        return checkout
 
     def reference(self, records: list[Record]) -> Reference:
         """Return this worker's values of the last keep in `records`. Measure them if need be."""
@@ -79,11 +79,11 @@ class Slot:
         return self.references[commit]
 
     def _measure(self, commit: str, baseline: Record) -> Reference:
-        bench = self.set_up("incumbent", commit, self.artifacts / commit[:7])
+        checkout = self.set_up("incumbent", commit, self.artifacts / commit[:7])
         metric = self.settings.metric
         if not metric:
             return Reference([], [])
         samples = []
         for number in range(1, noise.reference_runs(baseline.groups[0]) + 1):
-            samples.append(bench.measure(metric, f"sample-{number}"))
+            samples.append(checkout.measure(metric, f"sample-{number}"))
         return Reference([[sample.value for sample in samples]], samples)

@@ -15,7 +15,7 @@ from harness.sandbox.processes import Finished
 from harness.text import clip
 
 from . import commands
-from .compute.jobs import Job, Worker
+from .compute.jobs import Executor, Job
 from .hidden import HiddenFiles
 from .records import Discard, save_artifact
 from .repository import covers
@@ -27,7 +27,7 @@ WITHHELD = "its output is withheld, because it may have read hidden files"
 
 
 @dataclass(frozen=True)
-class Bench:
+class Checkout:
     """Every note, reason and output that comes from here is fit for a model to read."""
 
     context: Context
@@ -35,7 +35,7 @@ class Bench:
     folder: Path  # a checkout of the version
     version: str  # a git tree or commit
     artifacts: Path  # where logs and measurements go
-    worker: Worker
+    executor: Executor
 
     def run_gates(self, stage: str) -> list[str]:
         """Return the advisory gates that failed. A required gate that fails raises Discard."""
@@ -56,17 +56,17 @@ class Bench:
         log = self.artifacts / "gates" / f"{log_name}.log"
         job = Job(gate.command, self.folder, gate.timeout, log, self._seed("gate"))
         self._hidden.watch()
-        return commands.run(self.context, self.worker, job)
+        return commands.run(self.context, self.executor, job)
 
     def measure(self, metric: Metric, label: str = "", pair: str = "") -> Measurement:
         """Take one sample, and save it in the subfolder `label`. Raises Discard if it fails.
 
-        Two benches with the same `artifacts` give the same seed to samples of the same `pair`.
+        Two checkouts with the same `artifacts` give the same seed to samples of the same `pair`.
         """
         artifacts = self.artifacts / label
         artifacts.mkdir(parents=True, exist_ok=True)
         seed = self._seed(pair or label)
-        sample = Sample(self.folder, artifacts, self.key(label), seed, self.worker)
+        sample = Sample(self.folder, artifacts, self.key(label), seed, self.executor)
         self._hidden.watch()
         began = time.monotonic()
         try:

@@ -8,7 +8,7 @@ from harness.runs.context import Context
 from .git import names_in, run_git
 
 
-class Surroundings:
+class UserRepository:
     def __init__(self, context: Context, source: Path) -> None:
         self._context = context
         self._source = source
