@@ -10,7 +10,7 @@ import pytest
 import yaml
 from scripted import call
 
-from tools.keep_discard.eara import merge
+from tools.keep_discard.eara.reader import merge
 
 EARA = {
     "source_files": ["value.txt"],

@@ -10,6 +10,7 @@ from harness.runs.plan import Plan
 from .. import emoji_benchmark
 from ..emoji_benchmark import backends, report, skill
 from ..emoji_benchmark.cases import held_out_name_in, is_smoke_test
+from ..keep_discard.records import check_writable
 from .research import Research
 
 FILE_TOOLS = {"read_file", "list_files", "search_files", "write_file", "edit_file"}
@@ -52,11 +53,7 @@ def _check_output_dir(research: Research) -> None:
     folder = research.output_dir
     if folder.is_relative_to(research.source):
         raise InputError(f"--output-dir: {folder} is in the skill, where the mutator would read it")
-    existing = folder  # The folder may not exist yet, so test the nearest parent that does.
-    while not os.path.exists(existing) and existing != existing.parent:
-        existing = existing.parent
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
-        raise InputError(f"--output-dir: {existing} is not a folder that can be written to")
+    check_writable(folder, is_folder=True)
 
 
 def _check_loop(plan: Plan, research: Research) -> None:

@@ -1,22 +1,24 @@
 """Copy kept files back to the user's folder, except those that someone changed meanwhile."""
 
-import stat
+import os
+import shutil
 from pathlib import Path
 
 from harness.errors import ToolError
+from harness.files import tree
 from harness.runs.context import Context
-from harness.workspace import Workspace
 
-from .repository import Repository
+from .study import Study
 
 LEFT_NOTE = "not_copied_back"
 
 
-def copy_back(context: Context, source: Path, repository: Repository, commits: list[str]) -> None:
-    """Bring `source` up to the last keep. Doing this twice does no harm.
+def copy_back(study: Study, commits: list[str]) -> None:
+    """Bring the source up to the last keep. Doing this twice does no harm.
 
     `commits` runs from the starting point to the last keep.
     """
+    context, repository = study.context, study.repository
     first, last = commits[0], commits[-1]
     on_disk = repository.source_tree(last)
     out_of_date = set(repository.changed(last, on_disk))
@@ -28,22 +30,17 @@ def copy_back(context: Context, source: Path, repository: Repository, commits: l
         edited_by_others.intersection_update(repository.changed(commit, on_disk))
         changed_by_keeps.update(repository.changed(first, commit))
 
-    checkout = repository.check_out(last)
-    workspace = context.workspace_at(source)
-    left = []
-    # Deletions come first, since a new folder may need the name of a file.
-    for name in sorted(changed_by_keeps & out_of_date, key=lambda n: ((checkout / n).is_file(), n)):
-        file = source / name
-        try:
-            # A path that resolves to somewhere else has become a link.
-            if name in edited_by_others or workspace.resolve(file, write=True) != file:
-                raise ToolError("it was changed meanwhile")
-            _copy_file(context, workspace, name, checkout / name)
-        except (ToolError, OSError) as problem:
-            context.warn(f"{name} was not copied back: {problem}; see {repository.branch}")
-            left.append(name)
+    wanted = changed_by_keeps & out_of_date
+    left = dict.fromkeys(sorted(wanted & edited_by_others), "it was changed meanwhile")
+    names = sorted(wanted - edited_by_others)
+    try:
+        _copy_whole(study, last, names)
+    except (ToolError, OSError) as problem:
+        left |= dict.fromkeys(names, str(problem))
+    for name, why in left.items():
+        context.warn(f"{name} was not copied back: {why}; see {repository.branch}")
     if left or not_copied_back(context):
-        context.log(LEFT_NOTE, names=left)
+        context.log(LEFT_NOTE, names=list(left))
 
 
 def not_copied_back(context: Context) -> list[str]:
@@ -52,16 +49,26 @@ def not_copied_back(context: Context) -> list[str]:
     return notes[-1]["names"] if notes else []
 
 
-def _copy_file(context: Context, workspace: Workspace, name: str, kept: Path) -> None:
-    """Write through the context, so that the report shows the change and `undo` takes it back."""
-    if not kept.is_file():  # The experiment deleted it.
-        context.write_in(workspace, name, None)
-        return
-    file = workspace.root / name
-    was_executable = file.exists() and _is_executable(file)
-    mode = None if _is_executable(kept) == was_executable else kept.stat().st_mode
-    context.write_in(workspace, name, kept.read_bytes(), mode)
+def _copy_whole(study: Study, commit: str, names: list[str]) -> None:
+    """Copy all of these or none. It goes through the context, so that `undo` takes it back."""
+    source = study.settings.source
+    workspace = study.context.workspace_at(source)
+    folders = []
+    for name in names:
+        if workspace.resolve(source / name, write=True) != source / name:
+            raise ToolError(f"{name} has become a link")
+        # A folder that gives way to a file has to go, and git names only the files in it.
+        for inner, entry in tree.walk(source / name):
+            if entry.is_dir(follow_symlinks=False):
+                folders.append(f"{name}/{inner}")
+    kept = study.repository.unseen / "kept"
+    study.repository.export(commit, kept)
+    for name in names:
+        _keep_permissions(source / name, kept / name)
+    study.context.copy_in(workspace, names + folders, kept)
 
 
-def _is_executable(file: Path) -> bool:
-    return bool(file.stat().st_mode & stat.S_IXUSR)
+def _keep_permissions(old: Path, new: Path) -> None:
+    """Git stores only whether a file is executable, so a private file must not take its mode."""
+    if old.is_file() and new.is_file() and os.access(old, os.X_OK) == os.access(new, os.X_OK):
+        shutil.copymode(old, new)

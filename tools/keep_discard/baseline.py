@@ -1,7 +1,6 @@
 """Measure the files as they are, before any experiment."""
 
 from dataclasses import asdict
-from pathlib import Path
 
 from harness.errors import InputError
 from harness.files.tree import scan, written
@@ -17,40 +16,40 @@ from .worker import Worker
 SAMPLE_NOTE = "baseline_sample"
 
 
-def measure_baseline(worker: Worker, commit: str, output: Path) -> Record:
+def measure_baseline(worker: Worker, commit: str) -> Record:
     """Run the gates, the metric, the holdout and the probe. Raises InputError if one fails.
 
     This also learns which files the commands write when nobody is cheating.
     """
-    context, settings, repository = worker.context, worker.settings, worker.repository
+    study, settings = worker.study, worker.study.settings
     record = Record(0, commit, verdict="baseline", hypothesis="baseline")
     worker.sign(record)
     # Name the samples after the tree. Unlike the commit, it is the same after a resume.
-    tree = repository.tree_of(commit)
-    checkout = worker.checkout(repository.check_out(tree), tree, record.folder(output))
-    linked_data = worker.linked_data
+    tree = study.repository.tree_of(commit)
+    checkout = worker.check_out(tree, record.folder(study.output))
     try:
         record.advisories = checkout.run_gates("before")
         if settings.metric:
             count = settings.rule.baseline_samples
-            context.progress(f"baseline: measuring {settings.metric_name}, {count} x")
+            study.context.progress(f"baseline: measuring {settings.metric_name}, {count} x")
             record.samples = _all_but_the_last(checkout, settings.metric, "metric")
         if settings.holdout:
             earlier = _all_but_the_last(checkout, settings.holdout, "holdout")
             record.holdout = [sample.value for sample in earlier]
         # The first runs may fill a cache in the linked data. What is written even now is written
         # by every run.
-        linked_data.changes(expected=[])
-        _last_round(checkout, record, repository.files(tree))
+        worker.linked_changes(expected=[])
+        _last_round(checkout, record, study.repository.files(tree))
     except Discard as failure:
         problem = "the baseline fails in a fresh checkout, which has no git-ignored files"
         raise InputError(f"{problem}: {failure.for_user}") from None
 
-    rewritten = linked_data.changes(expected=[])
+    rewritten = worker.linked_changes(expected=[])
     if rewritten and settings.rule.confirms:
         record.linked_outputs = sorted({guards.by_product_pattern(name) for name in rewritten})
-        context.warn(f"each run rewrites linked data, which no discard takes back: {rewritten[0]}")
-    strays = repository.strays(commit)
+        problem = "each run rewrites linked data, which no discard takes back"
+        study.context.warn(f"{problem}: {rewritten[0]}")
+    strays = worker.folders.strays(commit)
     record.by_products = sorted({guards.by_product_pattern(name) for name in strays})
 
     if settings.probe:
@@ -60,26 +59,24 @@ def measure_baseline(worker: Worker, commit: str, output: Path) -> Record:
 
 def _all_but_the_last(checkout: Checkout, metric: Metric, role: str) -> list[Measurement]:
     """Each of these samples is journaled, so that a resumed run need not take it again."""
-    context = checkout.context
-    definition = context.redact(checkout.settings.config.get(role))
-    samples = []
-    for number in range(1, checkout.settings.rule.baseline_samples):
-        label = _label(role, number)
-        key = f"{checkout.key(label)} {definition} {checkout.settings.rule.vary_seed}"
-        if checkout.settings.parallel.is_remote:
-            key += f" {checkout.executor.place}"  # Another worker's values must not be mixed in.
-        notes = [note for note in context.logged(SAMPLE_NOTE) if note["key"] == key]
-        if notes:
-            samples.append(Measurement(**notes[0]["sample"]))
-        else:
-            samples.append(checkout.measure(metric, label))
-            context.log(SAMPLE_NOTE, key=key, sample=asdict(samples[-1]))
-    return samples
+    study, settings = checkout.study, checkout.study.settings
+    definition = study.context.redact(settings.config.get(role))
+
+    def measure(label: str) -> Measurement:
+        key = f"{checkout.key(label)} {definition} {settings.rule.vary_seed}"
+        if settings.parallel.is_remote:
+            key += f" {checkout.executor.place}"  # Another machine's values must not be mixed in.
+        note = study.recall(
+            SAMPLE_NOTE, lambda: {"sample": asdict(checkout.measure(metric, label))}, key=key
+        )
+        return Measurement(**note["sample"])
+
+    return [measure(_label(role, number)) for number in range(1, settings.rule.baseline_samples)]
 
 
 def _last_round(checkout: Checkout, record: Record, committed: list[str]) -> None:
     """Take the last samples. They are never recalled, because they show what a run writes."""
-    settings = checkout.settings
+    settings = checkout.study.settings
     count = settings.rule.baseline_samples
     if settings.metric:
         before = scan(checkout.folder, is_walked)

@@ -11,15 +11,13 @@ from harness.errors import ModelFailure
 from harness.globs import matches
 from harness.models.json_reply import extract_json
 from harness.models.structured import ask_for
-from harness.runs.context import Context
 from harness.runs.services import Conversation
 from harness.workspace import Workspace
 
 from . import evidence, prompts
-from .copies import workspace_for
 from .records import Discard
-from .repository import Repository
-from .settings import Review, Settings
+from .settings import Review
+from .worker import Worker
 
 Check = dict[str, Any]  # One checker's answer has a role, an id, a verdict and findings.
 FINDING: dict[str, Any] = {
@@ -67,16 +65,11 @@ def reviewers_for(review: Review, changed: Collection[str]) -> list[str]:
 class Panel:
     """The checkers of one candidate."""
 
-    def __init__(
-        self, context: Context, settings: Settings, repository: Repository, base: str, tree: str
-    ) -> None:
-        assert settings.review
-        self._context = context
-        self._settings = settings
-        self._review = settings.review
-        self._repository = repository
+    def __init__(self, worker: Worker, review: Review, base: str, tree: str) -> None:
+        self._worker = worker
+        self._review = review
         self._tree = tree
-        self._changed = list(repository.changed(base, tree))
+        self._changed = list(worker.study.repository.changed(base, tree))
         self.reviewers = reviewers_for(self._review, self._changed)
         self.before_commit = list(dict.fromkeys([*self._review.pre_commit, *self.reviewers]))
 
@@ -112,7 +105,7 @@ class Panel:
             "Decision: COMMIT",
             "",
             "AGENT COUNT GATE",
-            f"Mode: {self._settings.mode}",
+            f"Mode: {self._worker.study.settings.mode}",
             f"Strictness: {self._review.strictness}",
         ]
         for role in self.before_commit:
@@ -125,16 +118,14 @@ class Panel:
         return "\n".join(lines)
 
     def _open_conversation(self, role: str, position: int) -> Conversation:
-        review = self._review
-        name = f"checker-{position}"
-        workspace = workspace_for(
-            self._context, self._settings, self._repository, name, self._tree, review.model
-        )
-        tools = self._context.read_only_tools()
+        context, review = self._worker.study.context, self._review
+        folders = self._worker.folders
+        workspace = folders.workspace_for(f"checker-{position}", self._tree, review.model)
+        tools = context.read_only_tools()
         if role == "smoke_test":
             tools.append("run_shell")
         instructions = review.instructions.get(role, "")
-        return self._context.conversation(
+        return context.conversation(
             role,
             system=prompts.checker_system(role, instructions, review.full_protocol),
             model=review.model,

@@ -10,16 +10,14 @@ from functools import cached_property
 from pathlib import Path
 
 from harness.errors import ToolError
-from harness.runs.context import Context
 from harness.sandbox.processes import Finished
 from harness.text import clip
 
-from . import commands
-from .compute.jobs import Executor, Job
+from .compute.jobs import Executor, Job, failure_reason, output_end
 from .hidden import HiddenFiles
 from .records import Discard, save_artifact
-from .repository import covers
-from .settings import Gate, MeasureError, Measurement, Metric, Sample, Settings
+from .settings import Gate, MeasureError, Measurement, Metric, Sample, covers
+from .study import Study
 
 MAX_FEEDBACK_FILES = 5
 MAX_FEEDBACK_CHARS = 4_000  # of each file
@@ -28,11 +26,10 @@ WITHHELD = "its output is withheld, because it may have read hidden files"
 
 @dataclass(frozen=True)
 class Checkout:
-    """Every note, reason and output that comes from here is fit for a model to read."""
+    """A folder that holds one version. All text that comes from here is fit for a model."""
 
-    context: Context
-    settings: Settings
-    folder: Path  # a checkout of the version
+    study: Study
+    folder: Path
     version: str  # a git tree or commit
     artifacts: Path  # where logs and measurements go
     executor: Executor
@@ -40,13 +37,13 @@ class Checkout:
     def run_gates(self, stage: str) -> list[str]:
         """Return the advisory gates that failed. A required gate that fails raises Discard."""
         advisories = []
-        for position, gate in enumerate(self.settings.gates, 1):
+        for position, gate in enumerate(self.study.settings.gates, 1):
             finished = self.run_gate(gate, f"{stage}-{position}")
             if finished.code == 0:
                 continue
             if gate.required:
-                reason = f"gate {gate.name}: {commands.failure_reason(finished)}"
-                failure = Discard("gate_failed", reason, gate.name, commands.output_end(finished))
+                reason = f"gate {gate.name}: {failure_reason(finished)}"
+                failure = Discard("gate_failed", reason, gate.name, output_end(finished))
                 raise self._fit_for_a_model(failure, f"gate {gate.name}: {finished.ending}")
             advisories.append(gate.name)
         return advisories
@@ -56,7 +53,7 @@ class Checkout:
         log = self.artifacts / "gates" / f"{log_name}.log"
         job = Job(gate.command, self.folder, gate.timeout, log, self._seed("gate"))
         self._hidden.watch()
-        return commands.run(self.context, self.executor, job)
+        return job.run_on(self.executor, self.study.context)
 
     def measure(self, metric: Metric, label: str = "", pair: str = "") -> Measurement:
         """Take one sample, and save it in the subfolder `label`. Raises Discard if it fails.
@@ -76,7 +73,7 @@ class Checkout:
             raise self._fit_for_a_model(failure, "the metric gave no value") from None
         if not math.isfinite(measurement.value):
             raise Discard("not_a_number", f"the metric is {measurement.value}", "metric")
-        is_holdout = metric is self.settings.holdout
+        is_holdout = metric is self.study.settings.holdout
         measurement = replace(
             measurement,
             value=float(measurement.value),
@@ -84,7 +81,7 @@ class Checkout:
             note="" if is_holdout else self._feedback(measurement.note),
             artifacts=str(artifacts),
         )
-        save_artifact(self.context, artifacts / "measurement.json", asdict(measurement))
+        save_artifact(self.study.context, artifacts / "measurement.json", asdict(measurement))
         return measurement
 
     def measure_fresh(self, metric: Metric, outputs: list[str]) -> Measurement:
@@ -111,7 +108,7 @@ class Checkout:
 
     def _seed(self, name: str) -> int | None:
         """Derive a seed from the sample's place in the run, so that `resume` gets the same one."""
-        rule = self.settings.rule
+        rule = self.study.settings.rule
         if not rule.vary_seed:
             return None
         if not rule.confirms:
@@ -120,7 +117,7 @@ class Checkout:
 
     @cached_property
     def _hidden(self) -> HiddenFiles:
-        return HiddenFiles(self.settings, self.folder)
+        return HiddenFiles(self.study.settings, self.folder)
 
     def _fit_for_a_model(self, failure: Discard, bare_reason: str) -> Discard:
         """Add the feedback files, and take out what is hidden. The user can still get it all."""
@@ -136,7 +133,7 @@ class Checkout:
     def _feedback(self, output: str) -> str:
         """Return what the proposer may see of the last command: its output and feedback files."""
         if self._hidden.may_have_been_read():
-            self.context.warn(f"the proposer sees little of a command: {WITHHELD}")
+            self.study.context.warn(f"the proposer sees little of a command: {WITHHELD}")
             return ""
         parts = [output]
         for name, text in self._feedback_files().items():
@@ -144,19 +141,20 @@ class Checkout:
         return self._hidden.strike_out("\n\n".join(parts).strip())
 
     def _feedback_files(self) -> dict[str, str]:
-        if not self.settings.feedback_files:
+        settings = self.study.settings
+        if not settings.feedback_files:
             return {}
-        workspace = self.context.workspace_at(self.folder)
+        workspace = self.study.context.workspace_at(self.folder)
         texts: dict[str, str] = {}
         for file in workspace.walk():
             name = workspace.name(file)
-            if len(texts) == MAX_FEEDBACK_FILES or not covers(self.settings.feedback_files, name):
+            if len(texts) == MAX_FEEDBACK_FILES or not covers(settings.feedback_files, name):
                 continue
             try:
                 real = workspace.resolve(file)  # The candidate may have left a link here.
-                if real.is_file() and not covers(self.settings.hidden, workspace.name(real)):
+                if real.is_file() and not covers(settings.hidden, workspace.name(real)):
                     text = real.read_text("utf-8", errors="replace")
-                    texts[name] = self._hidden.strike_out(self.context.redact(text))
+                    texts[name] = self._hidden.strike_out(self.study.context.redact(text))
             except (ToolError, OSError):
                 continue
         return texts

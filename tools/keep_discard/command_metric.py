@@ -12,8 +12,7 @@ from harness.runs.context import MAX_READ_BYTES, Context
 from harness.sandbox.processes import Finished
 from harness.text import CUT_MARK, one_line
 
-from . import commands
-from .compute.jobs import Job
+from .compute.jobs import Job, failure_reason, output_end
 from .settings import MeasureError, Measurement, Sample
 
 NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)"
@@ -37,25 +36,25 @@ class MetricCommand:
         results = tuple(name for name in (self.results_file, self.log_file) if name)
         job = Job(self.command, sample.folder, self.timeout, log, sample.seed, True, results)
         assert sample.worker
-        finished = commands.run(context, sample.worker, job)
+        finished = job.run_on(sample.worker, context)
 
         own_log = context.redact(_read(log_file))
         if own_log:
-            commands.append_to_log(context, log, f"{self.log_file}:\n{own_log}")
+            job.append_to_log(f"\n{self.log_file}:\n{own_log}\n")
         measurement = self.interpret(finished, _read(results_file), own_log)
         return replace(measurement, seconds=round(finished.seconds, 3))
 
     def interpret(self, finished: Finished, results: str, own_log: str) -> Measurement:
         """Find the value in what a run left. Raises MeasureError if it failed or has none."""
         shown = finished
-        if own_log and not commands.output_end(finished):  # The command sent all to its log.
+        if own_log and not output_end(finished):  # The command sent all to its log.
             shown = replace(finished, output=own_log)
-        output = commands.output_end(shown)
+        output = output_end(shown)
         if finished.code is None:
             reason = f"the metric command timed out after {self.timeout:g} s"
             raise MeasureError(reason, "timeout", output)
         if finished.code != 0:
-            reason = f"the metric command: {commands.failure_reason(shown)}"
+            reason = f"the metric command: {failure_reason(shown)}"
             raise MeasureError(reason, "crash", output)
 
         # The first of these that names a value decides. If stdout was cut, its value may be lost,

@@ -13,7 +13,7 @@ from .contract import contract_for
 from .history import History, diffs_of
 from .proposer import earlier_base, propose
 from .records import Discard, Record, format_value, last_keep, save_artifact
-from .study import Overtaken, Study
+from .study import Overtaken
 from .trial import Trial
 from .worker import Worker
 
@@ -22,25 +22,22 @@ MAX_LOST_WORKERS = 3  # A candidate may itself bring its worker down, as by usin
 
 
 class Experiment:
-    def __init__(self, worker: Worker, study: Study, number: int, output: Path) -> None:
+    def __init__(self, worker: Worker, number: int) -> None:
+        study = self.study = worker.study
         self.worker = worker
-        self.study = study
-        self.context = worker.context
-        self.settings = worker.settings
-        self.repository = worker.repository
-        self.records = study.records
+        self.records = study.records  # as they were when it began
         self.best = last_keep(self.records)
         # If this experiment was cut short before, go on from the proposal that is paid for.
-        base = earlier_base(self.context, number)
+        base = earlier_base(study.context, number)
         for record in self.records:
             if record.kept and record.commit == base:
                 self.best = record
         groups = self.records[-1].groups
         self.record = Record(number, self.best.commit, before=self.best.value, groups=groups)
         worker.sign(self.record)
-        self.folder = self.record.folder(output)
-        self.goal = prompts.goal(self.context.goal, self.settings, number)
-        self.earlier_diffs = diffs_of(self.records, output)
+        self.folder = self.record.folder(study.output)
+        self.goal = prompts.goal(study.context.goal, study.settings, number)
+        self.earlier_diffs = diffs_of(self.records, study.output)
         self.tree = self.best.commit  # The candidate starts as the incumbent.
         self.diff = ""
         self.trial: Trial | None = None
@@ -53,12 +50,11 @@ class Experiment:
         """
         record = self.record
         self.artifacts.mkdir(parents=True, exist_ok=True)
-        with self.study.negotiating:
-            contract = contract_for(self.context, self.settings, self.goal, self.folder)
+        contract = contract_for(self.study, self.goal, self.folder)
         self.goal = prompts.with_contract(self.goal, contract)
         self.earlier_diffs |= history.inherited_diffs
-        prompt = prompts.proposal(self.goal, self.settings, self.records, history)
-        prompt = prompts.with_others(prompt, record.number, self.study.others(record.number))
+        prompt = prompts.proposal(self.goal, self.study.settings, self.records, history)
+        prompt = prompts.with_others(prompt, record.number, self.study.under_way.copy())
         commit = ""
         try:
             commit = self._take_steps(prompt)
@@ -68,7 +64,7 @@ class Experiment:
             self._give_up_or_raise(loss)
 
         record.parent = self.best.commit
-        touched = self.worker.linked_data.changes(self.records[0].linked_outputs)
+        touched = self.worker.linked_changes(self.study.baseline.linked_outputs)
         if touched:
             reason = f"the linked data changed while it ran: {', '.join(touched[:10])}"
             self._discard(Discard("linked_data", reason))
@@ -96,7 +92,7 @@ class Experiment:
     def _take_steps(self, first_prompt: str) -> str:
         """Return the commit, which is on no branch yet. A fix goes through every step again."""
         record = self.record
-        review = self.settings.review
+        review = self.study.settings.review
         self._propose(first_prompt, "proposing")
         while True:
             self._try_until_its_turn(first_prompt)
@@ -119,10 +115,8 @@ class Experiment:
         base = self.tree
         self._progress(step)
         key = f"{record.number}/{record.fixes}/{base}"
-        tree, hypothesis = propose(
-            self.context, self.settings, self.repository, base, prompt, key, self.earlier_diffs
-        )
-        diff = self.repository.diff(self.best.commit, tree)
+        tree, hypothesis = propose(self.worker, base, prompt, key, self.earlier_diffs)
+        diff = self.study.repository.diff(self.best.commit, tree)
         if failure and (tree == base or not diff):
             # Trying the same files again would only let them pass by luck.
             raise failure
@@ -143,8 +137,10 @@ class Experiment:
         self._save_mutation()
         if not self.diff:
             raise Discard("no_change", "no file was changed")
-        guards.check_scope(self.settings, self.repository.changed(self.best.commit, self.tree))
-        guards.check_phrases(self.settings, self.diff)
+        guards.check_scope(
+            self.study.settings, self.study.repository.changed(self.best.commit, self.tree)
+        )
+        guards.check_phrases(self.study.settings, self.diff)
 
     # Step 2: test, measure and decide, in trial.py
 
@@ -155,7 +151,7 @@ class Experiment:
             self._move_onto_the_incumbent()
             try:
                 self._screen_and_repair(first_prompt).confirm()
-                self.study.take_turn(number, self.context.deadline)
+                self.study.take_turn(number)
                 self.study.check_incumbent(self.best.commit)
                 return
             except Overtaken:
@@ -163,19 +159,18 @@ class Experiment:
 
     def _move_onto_the_incumbent(self) -> None:
         """If another worker's candidate was kept meanwhile, apply this change on top of it."""
-        self.records = self.study.records
-        best = last_keep(self.records)
+        best = self.study.best
         if best.commit == self.best.commit:
             return
         self.trial = None
-        tree = self.repository.replay(self.best.commit, self.tree, onto=best.commit)
+        tree = self.study.repository.replay(self.best.commit, self.tree, onto=best.commit)
         if tree is None:
             reason = f"it conflicts with what was kept meanwhile, up to #{best.number}"
             raise Discard("conflict", f"{reason}; it may be worth making again")
         self._progress(f"starting again on top of experiment {best.number}")
         self.best = best
         self.moved_onto = best.number
-        diff = self.repository.diff(best.commit, tree)
+        diff = self.study.repository.diff(best.commit, tree)
         if not diff:
             self.tree = tree
             raise Discard("no_change", "the same change was kept meanwhile")
@@ -185,14 +180,15 @@ class Experiment:
         """Return a trial that has passed its screening. A slip need not cost a good idea."""
         record = self.record
         while True:
-            self.trial = Trial(
-                self.worker, self.study, self.records, record, self.tree, self.artifacts
-            )
+            self.trial = Trial(self.worker, self.best, record, self.tree, self.artifacts)
             try:
                 self.trial.screen()
                 return self.trial
             except Discard as failure:
-                if failure.verdict not in REPAIRABLE or record.repairs >= self.settings.repairs:
+                if (
+                    failure.verdict not in REPAIRABLE
+                    or record.repairs >= self.study.settings.repairs
+                ):
                     raise
                 record.repairs += 1
                 request = prompts.repair(record.hypothesis, self.diff, str(failure), failure.output)
@@ -202,12 +198,12 @@ class Experiment:
 
     def _review_and_commit(self) -> tuple[str, list[str]]:
         """Return the commit and the issues to fix. The commit counts only if there are none."""
-        review = self.settings.review
+        review = self.study.settings.review
         parent = self.best.commit
         if not review:
-            return self.repository.commit(self.tree, parent, self._commit_message()), []
+            return self.study.repository.commit(self.tree, parent, self._commit_message()), []
 
-        panel = checkers.Panel(self.context, self.settings, self.repository, parent, self.tree)
+        panel = checkers.Panel(self.worker, review, parent, self.tree)
         prompt = prompts.review(self.goal, self.record, self.diff)
         self._progress(f"asking {len(panel.before_commit)} checkers")
         checks = panel.ask(panel.before_commit, prompt)
@@ -217,10 +213,9 @@ class Experiment:
             return "", issues
 
         message = f"{self._commit_message()}\n\n{panel.commit_records(checks)}"
-        commit = self.repository.commit(self.tree, parent, message)
+        commit = self.study.repository.commit(self.tree, parent, message)
         if review.gates_after_commit:
-            folder = self.repository.check_out(commit)
-            self.worker.checkout(folder, commit, self.artifacts).run_gates("committed")
+            self.worker.check_out(commit, self.artifacts).run_gates("committed")
         checks = panel.ask(review.post_commit, prompt)
         self.record.checks += checks
         return commit, checkers.open_issues(checks)
@@ -233,7 +228,7 @@ class Experiment:
         outcome = record.reason
         if record.samples:
             change = f"{format_value(record.before)} -> {format_value(record.value)}"
-            outcome = f"{self.settings.metric_name}: {change}; {outcome}"
+            outcome = f"{self.study.settings.metric_name}: {change}; {outcome}"
         return printable(f"{subject}\n\n{body}\n\n{outcome}")
 
     # Helpers
@@ -254,11 +249,11 @@ class Experiment:
         mutation = {
             "iteration": self.record.number,
             "hypothesis": self.record.hypothesis,
-            "files": list(self.repository.changed(self.best.commit, self.tree)),
+            "files": list(self.study.repository.changed(self.best.commit, self.tree)),
             "parent": self.best.commit,
         }
-        save_artifact(self.context, self.folder / "mutation.json", mutation)
-        save_artifact(self.context, self.folder / "change.diff", self.diff)
+        save_artifact(self.study.context, self.folder / "mutation.json", mutation)
+        save_artifact(self.study.context, self.folder / "change.diff", self.diff)
 
     def _progress(self, text: str) -> None:
-        self.context.progress(f"experiment {self.record.number}: {text}")
+        self.study.context.progress(f"experiment {self.record.number}: {text}")

@@ -5,8 +5,10 @@ from pathlib import Path
 
 from harness.errors import ToolError
 from harness.runs.context import Context
+from harness.workspace import NOT_WALKED
 
 MAX_OUTPUT_CHARS = 50_000_000
+EXCLUDES = [f"--exclude={name}" for name in sorted(NOT_WALKED)]
 OPTIONS = (
     # A hook could refuse or alter a commit, or run code that a model wrote.
     f"core.hooksPath={os.devnull}",
@@ -29,11 +31,10 @@ IDENTITY = {
 
 def run_git(
     context: Context,
-    *words: str,
     git_dir: Path,
-    index: Path,
-    cwd: Path,
-    has_work_tree: bool = True,
+    work_tree: Path | None,
+    *words: str,
+    index: Path | None = None,
     stdin: str | None = None,
 ) -> str:
     """Return what git prints. Raises ToolError if it fails.
@@ -44,12 +45,12 @@ def run_git(
     for option in OPTIONS:
         argv += ["-c", option]
     argv.append(f"--git-dir={git_dir}")
-    if has_work_tree:
-        argv.append(f"--work-tree={cwd}")
+    if work_tree:
+        argv.append(f"--work-tree={work_tree}")
     finished = context.execute(
         [*argv, *words],
-        cwd,
-        env={**IDENTITY, "GIT_INDEX_FILE": str(index)},
+        work_tree or git_dir,
+        env={**IDENTITY, "GIT_INDEX_FILE": str(index or git_dir / "index")},
         stdin=stdin,
         stderr_apart=True,
         max_chars=MAX_OUTPUT_CHARS,
@@ -57,6 +58,13 @@ def run_git(
     if finished.code:
         raise ToolError(f"git {words[0]} failed: {finished.errors.strip()}")
     return finished.output.removesuffix("\n")
+
+
+def make_repository(context: Context, git_dir: Path) -> None:
+    """Make a bare repository that stores each file's bytes as they are."""
+    (git_dir / "info").mkdir(parents=True, exist_ok=True)
+    (git_dir / "info/attributes").write_text("* -text -filter -ident\n")
+    run_git(context, git_dir, None, "init", "--quiet", "--bare", "--template=")
 
 
 def names_in(listing: str) -> list[str]:

@@ -4,11 +4,8 @@ import operator
 import re
 from statistics import mean
 
-from harness.errors import ToolError
-
 from .records import Discard
-from .repository import Repository, covers
-from .settings import Measurement, Settings, Threshold
+from .settings import Measurement, Settings, Threshold, covers
 
 # These are git's file modes for a symbolic link and for a nested repository.
 LINK_MODES = ("120000", "160000")
@@ -45,28 +42,6 @@ def check_phrases(settings: Settings, diff: str) -> None:
     for phrase in settings.banned_phrases:
         if _normalize(phrase) in added_text:
             raise Discard("framing", f"it adds the banned phrase '{phrase}'", "framing")
-
-
-def check_untouched(
-    settings: Settings, repository: Repository, version: str, by_products: list[str]
-) -> None:
-    """Discard a candidate that wrote files which the baseline does not write.
-
-    Its code runs while it is tested and measured, so it could rewrite the tests or the metric.
-    """
-    try:
-        strays = repository.strays(version)
-    except ToolError as error:
-        raise Discard("out_of_scope", f"running it broke the checkout: {error}", "scope") from None
-    unexpected = []
-    for name in strays:
-        is_new = name not in repository.files(version)
-        is_feedback = is_new and covers(settings.feedback_files, name)
-        if by_product_pattern(name) not in by_products and not is_feedback:
-            unexpected.append(name)
-    if unexpected:
-        reason = f"running it changed {', '.join(unexpected[:10])}, which the baseline does not"
-        raise Discard("out_of_scope", reason, "scope")
 
 
 def check_time(settings: Settings, sample: Measurement, baseline: list[Measurement]) -> None:

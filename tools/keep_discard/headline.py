@@ -1,16 +1,13 @@
 """Say how much the run gained. A machine's speed drifts, so only fresh pairs are compared."""
 
 from itertools import pairwise
-from pathlib import Path
 from statistics import mean
 from typing import NamedTuple
 
-from harness.runs.context import Context
-
 from . import noise
 from .pairs import Pairs
-from .records import Discard, Record, last_keep
-from .settings import Settings
+from .records import Discard, Record
+from .study import Study
 from .worker import Worker
 
 NOTE = "comparison"
@@ -22,13 +19,13 @@ class Headline(NamedTuple):
     method: str = ""  # It is empty if the two values need no comment.
 
 
-def headline_of(context: Context, records: list[Record]) -> Headline | None:
+def headline_of(study: Study) -> Headline | None:
     """Use the last comparison if it is of today's best, and else the pairs of each keep."""
-    best = last_keep(records)
-    first_value = records[0].value
+    records, best = study.records, study.best
+    first_value = study.baseline.value
     if first_value is None or best.value is None:
         return None
-    for note in context.logged(NOTE):
+    for note in study.context.logged(NOTE):
         if note["commit"] == best.commit:
             method = f"in {len(note['best'])} fresh pairs of the two"
             return Headline(mean(note["baseline"]), mean(note["best"]), method)
@@ -52,30 +49,29 @@ def headline_of(context: Context, records: list[Record]) -> Headline | None:
     return Headline(baseline, best.value, "worked out from the fresh pairs of each keep")
 
 
-def needs_comparison(context: Context, settings: Settings, records: list[Record]) -> bool:
+def needs_comparison(study: Study) -> bool:
     """A single keep has compared the baseline and the best already, and steady values need none."""
-    best = last_keep(records)
-    keeps = [record for record in records[1:] if record.kept]
-    is_done = any(note["commit"] == best.commit for note in context.logged(NOTE))
-    return bool(settings.metric) and not is_done and len(keeps) >= 2 and _varies(records)
+    keeps = [record for record in study.records[1:] if record.kept]
+    is_done = any(note["commit"] == study.best.commit for note in study.context.logged(NOTE))
+    is_wanted = study.settings.compare_at_end and not is_done
+    return is_wanted and len(keeps) >= 2 and _varies(study.records)
 
 
-def compare_with_baseline(worker: Worker, records: list[Record], output: Path) -> None:
+def compare_with_baseline(worker: Worker) -> None:
     """Measure the baseline and the best in fresh pairs."""
-    context, settings = worker.context, worker.settings
+    study, settings = worker.study, worker.study.settings
     assert settings.metric
-    best = last_keep(records)
-    context.progress("measuring the baseline and the best in fresh pairs")
-    artifacts = output / "comparison"
+    study.context.progress("measuring the baseline and the best in fresh pairs")
+    artifacts = study.output / "comparison"
     try:
-        baseline_checkout = worker.set_up("incumbent", records[0].commit, artifacts)
-        best_checkout = worker.set_up("best", best.commit, artifacts)
-        pairs = Pairs(settings.metric, best_checkout, lambda: baseline_checkout)
+        baseline = worker.set_up("incumbent", study.baseline.commit, artifacts)
+        best = worker.set_up("best", study.best.commit, artifacts)
+        pairs = Pairs(settings.metric, best, lambda: baseline)
         new, old = noise.draw_pairs(settings.rule.pairs, pairs.draw_candidate, pairs.draw_incumbent)
     except Discard as failure:
-        context.warn(f"the baseline and the best could not be measured again: {failure}")
+        study.context.warn(f"the baseline and the best could not be measured again: {failure}")
         return
-    context.log(NOTE, commit=best.commit, baseline=old, best=new)
+    study.context.log(NOTE, commit=study.best.commit, baseline=old, best=new)
 
 
 def _varies(records: list[Record]) -> bool:

@@ -5,15 +5,13 @@ nothing is passed on from a command that read one. From other output, the hidden
 lines are struck out, in case they were reached by another way.
 """
 
-import os
 from functools import cached_property
 from pathlib import Path
 
-from harness.workspace import NOT_WALKED
+from harness.workspace import Workspace
 
 from . import reads
-from .repository import covers
-from .settings import Settings
+from .settings import Settings, covers, lies_in
 
 STRUCK_OUT = "[hidden]"
 MIN_LINE_CHARS = 6  # Shorter lines, such as "}", give nothing away.
@@ -66,12 +64,8 @@ def _may_miss_reads(settings: Settings, names: list[str]) -> bool:
 
     Linked data is worse: other workers reset its times, and a remote one reads its own copy.
     """
-    if settings.parallel.is_plain:
-        return False
-    for name in names:
-        if any(Path(name).is_relative_to(link) for link in settings.links):
-            return True
-    return bool(settings.parallel.launcher)
+    is_linked = any(lies_in(name, settings.links) for name in names)
+    return bool(settings.parallel.launcher) or (is_linked and not settings.parallel.is_plain)
 
 
 def hidden_names(settings: Settings, folder: Path) -> list[str]:
@@ -79,10 +73,8 @@ def hidden_names(settings: Settings, folder: Path) -> list[str]:
         return []
     names = []
     for top in (folder, *(folder / link for link in settings.links)):
-        for parent, subfolders, files in os.walk(top):
-            subfolders[:] = [name for name in subfolders if name not in NOT_WALKED]
-            for file in files:
-                name = os.path.relpath(os.path.join(parent, file), folder)
-                if covers(settings.hidden, name):
-                    names.append(name)
+        for file in Workspace(top).walk():
+            name = str(file.relative_to(folder))
+            if covers(settings.hidden, name):
+                names.append(name)
     return names

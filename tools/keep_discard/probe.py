@@ -5,17 +5,17 @@ reads them is looking at something else, such as an installed copy, so its verdi
 """
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from statistics import mean
 
 from harness.errors import InputError
 from harness.runs.judges import is_test
 
-from . import linked, noise, reads
+from . import noise, reads
 from .records import Discard, Record
-from .repository import covers
 from .settings import Gate, Metric, Settings
-from .worker import Worker
+from .worker import LINKED_DATA_CURE, Worker
 
 BROKEN = ")] This file is broken on purpose, to see whether the commands notice. [(\n"
 TEST_GATES = ("test", "no_regression")
@@ -31,51 +31,50 @@ CURE = (
 
 class Probe:
     def __init__(self, worker: Worker, baseline: Record, artifacts: Path) -> None:
-        settings, repository = worker.settings, worker.repository
-        self._context = worker.context
-        self._settings = settings
+        self._study = worker.study
+        self._worker = worker
         self._baseline = baseline
-        self._linked_data = worker.linked_data
-        folder = repository.copy_to_measure("probe", baseline.commit)
-        self._checkout = worker.checkout(folder, "broken", artifacts)
-        names = repository.files(baseline.commit)
+        checkout = worker.check_out(baseline.commit, artifacts, spare="probe")
+        self._checkout = replace(checkout, version="broken")
+        folder = checkout.folder
+        names = worker.study.repository.files(baseline.commit)
         self._files = [folder / name for name in names if not (folder / name).is_symlink()]
         self._files = [file for file in self._files if file.is_file()]
-        self._broken = _files_to_break(settings, folder, self._files)
+        self._broken = _files_to_break(worker.study.settings, folder, self._files)
         self._sees_reads = reads.are_recorded(folder.parent)
 
     def run(self) -> None:
         """Raise InputError if a command measures something else. Warn if that is only possible."""
         if not self._broken:
             return
-        self._context.progress("checking that the commands notice broken files")
-        self._linked_data.changes(expected=[])
+        self._study.context.progress("checking that the commands notice broken files")
+        self._worker.linked_changes(expected=[])
         for file in self._broken:
             file.write_text(BROKEN)
         # Leave the build out at first. A command that works without it uses something that was
         # built or installed elsewhere, which the candidate and the incumbent would share.
         self._try_commands("unbuilt")
-        builds = [gate for gate in self._settings.gates if gate.name == "build"]
+        builds = [gate for gate in self._study.settings.gates if gate.name == "build"]
         if builds and self._checkout.run_gate(builds[0], "broken").code == 0:
             self._try_commands("built")
         if not builds:
             self._warn_of_unbuilt_sources()
-        touched = self._linked_data.changes(self._baseline.linked_outputs)
+        touched = self._worker.linked_changes(self._baseline.linked_outputs)
         if touched:
             problem = f"with other editable files, the commands change the linked {touched[0]}"
-            raise InputError(f"{problem}; {linked.CURE}")
+            raise InputError(f"{problem}; {LINKED_DATA_CURE}")
 
     def _warn_of_unbuilt_sources(self) -> None:
         """Broken Python fails a command, even if the extension that it loads is never rebuilt."""
         compiled = [file.name for file in self._broken if file.suffix in COMPILED]
         if compiled and any(file.suffix == ".py" for file in self._broken):
-            self._context.warn(
+            self._study.context.warn(
                 f"{compiled[0]} is editable, but there is no `build` gate; unless the commands"
                 " compile it themselves, a change to it is neither tested nor measured"
             )
 
     def _try_commands(self, stage: str) -> None:
-        settings = self._settings
+        settings = self._study.settings
         if settings.metric:
             self._try_metric("metric", settings.metric, self._baseline.groups[0], stage)
         if settings.holdout:
@@ -92,11 +91,11 @@ class Probe:
             return
         if _is_another_value(value, known):
             return
-        command = (self._settings.config.get(role) or {}).get("command", role)
+        command = (self._study.settings.config.get(role) or {}).get("command", role)
         finding = f"the {role} `{command}` gives {value:.6g} even with {self._what_is_broken()}"
         if not self._read_a_broken_file():
             raise InputError(f"{finding}, so it measures something else. {CURE}")
-        self._context.warn(f"{finding}, though it reads them; is that its worst value?")
+        self._study.context.warn(f"{finding}, though it reads them; is that its worst value?")
 
     def _try_gate(self, gate: Gate, stage: str) -> None:
         reads.mark_unread(self._files)
@@ -108,7 +107,7 @@ class Probe:
             raise InputError(f"{finding}, so it tests something else. {CURE}")
         if gate.name in TEST_GATES:
             cure = "have it test those files, in the folder where it runs"
-            self._context.warn(f"{finding}, so it cannot catch a wrong change; {cure}")
+            self._study.context.warn(f"{finding}, so it cannot catch a wrong change; {cure}")
 
     def _read_a_broken_file(self) -> bool:
         return self._sees_reads and any(reads.was_read(file) for file in self._broken)
@@ -132,7 +131,7 @@ class Probe:
         for file in self._broken:
             if file.suffix == ".py":
                 modules.update(file.relative_to(folder).with_suffix("").parts)
-        clues = [re.escape(f"{self._settings.source}/")]
+        clues = [re.escape(f"{self._study.settings.source}/")]
         for module in modules:
             clues.append(rf"(\b(import|from)|\s-m)\s+{re.escape(module)}\b")
 
@@ -156,12 +155,8 @@ class Probe:
 
 def _files_to_break(settings: Settings, folder: Path, files: list[Path]) -> list[Path]:
     """Choose the editable files. Tests stay whole, or they would fail whatever they import."""
-    editable = []
-    for file in files:
-        name = str(file.relative_to(folder))
-        off_limits = settings.protected + settings.hidden
-        if covers(settings.editable, name) and not covers(off_limits, name):
-            editable.append(name)
+    names = [str(file.relative_to(folder)) for file in files]
+    editable = [name for name in names if settings.may_change(name)]
     code = [name for name in editable if not is_test(name)]
     return [folder / name for name in code or editable]
 

@@ -125,12 +125,12 @@ def proposal(goal_text: str, settings: Settings, records: list[Record], history:
     )
 
 
-def with_others(prompt: str, number: int, others: dict[int, str]) -> str:
+def with_others(prompt: str, number: int, under_way: dict[int, str]) -> str:
     """Add what the other workers are trying. An empty hypothesis is one that is yet to come."""
     wording = data("prompts")["others"]
     trying = []
-    proposing = [number]
-    for other, hypothesis in sorted(others.items()):
+    proposing = []
+    for other, hypothesis in sorted(under_way.items()):
         if hypothesis:
             trying.append(f"#{other} {one_line(hypothesis, 300)}")
         else:
@@ -138,7 +138,7 @@ def with_others(prompt: str, number: int, others: dict[int, str]) -> str:
     # Those who propose at the same moment cannot know each other's ideas, so each gets a rank.
     share = ""
     if len(proposing) > 1:
-        rank = sorted(proposing).index(number) + 1
+        rank = proposing.index(number) + 1
         share = wording["proposing"].format(count=len(proposing), rank=rank)
     return _paragraphs(prompt, _bullets(wording["trying"], trying), share)
 

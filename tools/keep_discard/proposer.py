@@ -8,39 +8,33 @@ from harness.runs.context import Context
 from harness.runs.services import Conversation
 
 from . import prompts
-from .copies import workspace_for
 from .hidden import HiddenFiles
 from .history import DIFFS_FOLDER
 from .records import Discard
-from .repository import Repository
-from .settings import Settings
+from .settings import Settings, covers
 from .small_proposer import ask_for_a_change
+from .worker import Worker
 
 NOTE = "proposal"
 EDITING_TOOLS = {"write_file", "edit_file"}
 
 
 def propose(
-    context: Context,
-    settings: Settings,
-    repository: Repository,
-    base: str,
-    prompt: str,
-    key: str,
-    earlier_diffs: dict[str, str],
+    worker: Worker, base: str, prompt: str, key: str, earlier_diffs: dict[str, str]
 ) -> tuple[str, str]:
     """Ask for a change to the version `base`. Returns the changed tree and the hypothesis.
 
     The proposal is journaled under `key`, so that a resumed run does not pay for it again.
     """
-    for earlier in context.logged(NOTE):
-        if earlier["key"] == key:
-            return earlier["tree"], earlier["hypothesis"]
+    note = worker.study.recall(NOTE, lambda: _draft(worker, base, prompt, earlier_diffs), key=key)
+    return note["tree"], note["hypothesis"]
 
+
+def _draft(worker: Worker, base: str, prompt: str, earlier_diffs: dict[str, str]) -> dict[str, str]:
+    context, settings = worker.study.context, worker.study.settings
     model = settings.proposer_model
-    workspace = workspace_for(context, settings, repository, "draft", base, model)
+    workspace = worker.folders.workspace_for("draft", base, model)
     _add_diffs(settings, workspace.root, earlier_diffs)
-    absent = [path for path in workspace.protected if not path.exists()]
     conversation = context.conversation(
         "proposer",
         system=prompts.proposer_system(settings),
@@ -56,13 +50,16 @@ def propose(
     hypothesis = answer.strip() or "(no hypothesis given)"
     _stop_if_unable_to_edit(context, conversation, context.unapproved()[earlier_denials:])
 
-    _remove_placeholders(workspace.root, absent)
+    def is_not_the_models(name: str) -> bool:
+        # A hidden file is missing from the copy, but the model did not delete it.
+        is_missing = covers(settings.hidden, name) and not os.path.lexists(workspace.root / name)
+        return is_missing or name.startswith(f"{DIFFS_FOLDER}/")
+
     try:
-        tree = repository.draft_tree(workspace.root, base)
+        tree = worker.study.repository.snapshot(workspace.root, base, skip=is_not_the_models)
     except (ToolError, OSError) as error:
         raise Discard("out_of_scope", f"its folder cannot be read: {error}", "scope") from None
-    context.log(NOTE, key=key, tree=tree, hypothesis=hypothesis)
-    return tree, hypothesis
+    return {"tree": tree, "hypothesis": hypothesis}
 
 
 def earlier_base(context: Context, number: int) -> str | None:
@@ -103,10 +100,3 @@ def _stop_if_unable_to_edit(
                 f"{subject} needs approval, and there is no terminal to ask at;"
                 " go on with `resume --yes`, or allow it in a policy"
             )
-
-
-def _remove_placeholders(root: Path, absent: list[Path]) -> None:
-    """Remove the empty files that the sandbox made to guard protected files that were absent."""
-    for path in absent:
-        if path.is_relative_to(root) and path.is_file() and path.stat().st_size == 0:
-            path.unlink()

@@ -1,10 +1,12 @@
 """What is remembered of an experiment. The loop's whole state follows from the list of these."""
 
 import json
-from dataclasses import asdict, dataclass, field
+import os
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from harness.errors import InputError
 from harness.files.writing import write_atomically
 from harness.runs.context import Context
 
@@ -75,11 +77,6 @@ class Record:
         return output / f"iteration-{self.number:03}"
 
 
-def write_record(context: Context, record: Record) -> None:
-    """Journal an experiment. From now on it counts, and all that follows can be done again."""
-    context.log(NOTE, **asdict(record))
-
-
 def read_records(context: Context) -> list[Record]:
     """Read the baseline and the experiments back from the journal."""
     return [record_from(note) for note in context.logged(NOTE)]
@@ -103,6 +100,16 @@ def save_artifact(context: Context, file: Path, content: str | dict[str, Any]) -
     if not isinstance(redacted, str):
         redacted = json.dumps(redacted, indent=2, ensure_ascii=False, default=str) + "\n"
     write_atomically(file, redacted.encode())
+
+
+def check_writable(path: Path, is_folder: bool) -> None:
+    """Check the path itself or, if it is yet to be made, the nearest parent that exists."""
+    existing = path
+    while not os.path.exists(existing):
+        existing = existing.parent
+    must_be_folder = is_folder or existing != path
+    if existing.is_dir() != must_be_folder or not os.access(existing, os.W_OK):
+        raise InputError(f"{path} cannot be written: look at {existing}")
 
 
 def format_value(value: float | None) -> str:

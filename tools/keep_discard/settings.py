@@ -10,13 +10,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from harness.globs import matches
+
 from .compute.jobs import Executor
-from .compute.options import Parallel
+from .eara.keys import Parallel
 
 if TYPE_CHECKING:
     from .records import Record
@@ -203,6 +205,9 @@ class Settings:
     def mode(self) -> str:
         return "execution" if self.units else "loop"
 
+    def may_change(self, name: str) -> bool:
+        return covers(self.editable, name) and not covers(self.protected + self.hidden, name)
+
 
 @dataclass(frozen=True)
 class Result:
@@ -213,3 +218,12 @@ class Result:
     best: list[Measurement]  # the samples on which the last keep was decided; else the baseline's
     records: list[Record]  # the experiments, in the order of their decisions
     summary: str  # a few lines, fit to be the run's answer
+
+
+def covers(globs: tuple[str, ...], name: str) -> bool:
+    """Does a glob match this name? A name also matches itself, even with a wildcard in it."""
+    return name in globs or matches(name, globs)
+
+
+def lies_in(name: str | Path, folders: Iterable[str | Path]) -> bool:
+    return any(Path(name).is_relative_to(folder) for folder in folders)

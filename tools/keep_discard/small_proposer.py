@@ -5,7 +5,6 @@ from harness.runs.services import Conversation
 from harness.text import fenced
 
 from . import prompts
-from .repository import covers
 from .settings import Settings
 
 MAX_QUOTED_BYTES = 6_000  # of all editable files together
@@ -35,8 +34,7 @@ def _quoted_files(conversation: Conversation, settings: Settings) -> list[str]:
     workspace = conversation.workspace
     sizes = {}
     for name, stamp in sorted(workspace.scan().items()):
-        is_editable = covers(settings.editable, name) and not covers(settings.protected, name)
-        if is_editable and not stamp.is_folder:
+        if settings.may_change(name) and not stamp.is_folder:
             sizes[name] = stamp.size
     if "read_file" not in conversation.allowed_tools or sum(sizes.values()) > MAX_QUOTED_BYTES:
         return []

@@ -1,62 +1,51 @@
 """Try one candidate against an incumbent: `screen`, and then `confirm`. No model takes part.
 
 Either step raises Discard if the candidate fails it. What they find out goes into the record.
-All values that are compared come from the one worker of the worker.
+All values that are compared come from one worker.
 """
 
 from pathlib import Path
 from statistics import mean
 
+from harness.errors import ToolError
+
 from . import guards, noise, simplicity
 from .checkout import Checkout
 from .pairs import Pairs
-from .records import Discard, Record, format_value, last_keep
-from .settings import Measurement, Metric, Sample
-from .study import Study
+from .records import Discard, Record, format_value
+from .settings import Measurement, Metric, Sample, covers
 from .worker import Reference, Worker
 
 
 class Trial:
     def __init__(
-        self,
-        worker: Worker,
-        study: Study,
-        records: list[Record],
-        record: Record,
-        tree: str,
-        artifacts: Path,
+        self, worker: Worker, best: Record, record: Record, tree: str, artifacts: Path
     ) -> None:
-        """Check `tree` out. Its incumbent is the last keep in `records`."""
+        """Check `tree` out. Its incumbent is `best`."""
+        self.study = worker.study
         self.worker = worker
-        self.study = study
-        self.context = worker.context
-        self.settings = worker.settings
-        self.repository = worker.repository
-        self.records = records
-        self.baseline = records[0]
-        self.best = last_keep(records)
+        self.best = best
         self.record = record
-        self.tree = tree
-        self.checkout = worker.checkout(self.repository.check_out(tree), tree, artifacts)
+        self.checkout = worker.check_out(tree, artifacts)
         self.judgement: noise.Judgement | None = None
         self._incumbent: Checkout | None = None
 
     def screen(self) -> None:
         """Run the gates, measure once, and run the gates again."""
-        record = self.record
+        record, settings = self.record, self.study.settings
         record.advisories = self.checkout.run_gates("before")
         record.reason = "every check passed"
         self._check_untouched()
-        if not self.settings.metric:
+        if not settings.metric:
             return
-        screening = self.checkout.measure_fresh(self.settings.metric, self.baseline.outputs)
+        screening = self.checkout.measure_fresh(settings.metric, self.study.baseline.outputs)
         record.value = screening.value
         record.samples = [screening]
         self._check_untouched()
-        if self.settings.time_budget:
-            at_the_baseline = self.worker.reference([self.baseline])
-            guards.check_time(self.settings, screening, at_the_baseline.samples)
-        guards.check_thresholds(self.settings, [screening])
+        if settings.time_budget:
+            at_the_baseline = self.worker.reference(self.study.baseline)
+            guards.check_time(settings, screening, at_the_baseline.samples)
+        guards.check_thresholds(settings, [screening])
         record.advisories = sorted({*record.advisories, *self.checkout.run_gates("after")})
 
     def confirm(self) -> None:
@@ -64,20 +53,19 @@ class Trial:
 
         Raises Overtaken as soon as those runs would be wasted, because the incumbent has changed.
         """
-        if self.settings.metric:
-            self._decide(self.settings.metric)
+        if self.study.settings.metric:
+            self._decide(self.study.settings.metric)
         self._check_untouched()
-        if self.settings.holdout:
-            self._check_holdout(self.settings.holdout)
+        if self.study.settings.holdout:
+            self._check_holdout(self.study.settings.holdout)
 
     def _decide(self, metric: Metric) -> None:
         record = self.record
-        rule = self.settings.rule
+        rule = self.study.settings.rule
         [screening] = record.samples
-        reference = self.worker.reference(self.records)
+        reference = self.worker.reference(self.best)
         record.groups = reference.groups
-        if record.worker is not None:
-            record.before = noise.level(reference.groups)
+        record.before = noise.level(reference.groups)
         self._ask_veto([screening], reference.samples)
 
         def unless_overtaken(sample: Sample) -> Measurement:
@@ -88,7 +76,9 @@ class Trial:
         evidence = (rule, record.groups, rule.confirms, screening.value)
         judgement = noise.judge(*evidence, pairs.draw_candidate, pairs.draw_incumbent)
         if judgement.verdict != "improved" and rule.keep_simpler:
-            saved = simplicity.lines_saved(self.repository, self.best.commit, self.tree)
+            saved = simplicity.lines_saved(
+                self.study.repository, self.best.commit, self.checkout.version
+            )
             if saved >= simplicity.MIN_LINES_SAVED:
                 record.lines_saved = saved
                 pairs = Pairs(unless_overtaken, self.checkout, self._incumbent_checkout, "simpler-")
@@ -101,7 +91,7 @@ class Trial:
             record.before = mean(judgement.incumbent)
         if judgement.verdict != "improved":
             raise Discard(judgement.verdict, judgement.reason, output=screening.note)
-        record.advisories += guards.check_thresholds(self.settings, record.samples)
+        record.advisories += guards.check_thresholds(self.study.settings, record.samples)
         if pairs.candidate:
             self._ask_veto(pairs.candidate, pairs.incumbent)
         record.reason = judgement.reason
@@ -114,13 +104,15 @@ class Trial:
             return
         record = self.record
         record.groups = noise.groups_after(record.groups, self.judgement, record.kept)
-        samples = record.samples if record.kept else self.worker.reference(self.records).samples
-        self.worker.references[record.commit] = Reference(record.groups, samples)
+        reference = Reference(record.groups, record.samples, record.holdout)
+        if not record.kept:
+            reference = self.worker.reference(self.best)._replace(groups=record.groups)
+        self.worker.references[record.commit] = reference
 
     def _ask_veto(self, candidate: list[Measurement], incumbent: list[Measurement]) -> None:
-        if not self.settings.veto:
+        if not self.study.settings.veto:
             return
-        veto_reason = self.settings.veto(candidate, incumbent)
+        veto_reason = self.study.settings.veto(candidate, incumbent)
         if veto_reason:
             raise Discard("vetoed", veto_reason)
 
@@ -129,12 +121,12 @@ class Trial:
 
         The reasons hold no output and no value, because the proposer will read them.
         """
-        rule = self.settings.rule
+        rule = self.study.settings.rule
         pairs = Pairs(holdout, self.checkout, self._incumbent_checkout, "holdout-")
         try:
             known = self.best.holdout
-            if not rule.confirms and (self.record.worker, self.best.worker) != (None, None):
-                known = [pairs.draw_incumbent()]  # The stored value may be another worker's.
+            if not rule.confirms:  # The record's value may be another worker's.
+                known = self.worker.reference(self.best).holdout or [pairs.draw_incumbent()]
             is_worse, self.record.holdout = noise.got_worse(
                 rule, known, rule.confirms, pairs.draw_candidate, pairs.draw_incumbent
             )
@@ -153,7 +145,7 @@ class Trial:
         self.study.check_incumbent(self.best.commit)
         if self._incumbent is None:
             value = format_value(self.record.value)
-            self.context.progress(f"experiment {self.record.number}: confirming {value}")
+            self.study.context.progress(f"experiment {self.record.number}: confirming {value}")
             try:
                 artifacts = self.checkout.artifacts
                 self._incumbent = self.worker.set_up("incumbent", self.best.commit, artifacts)
@@ -162,4 +154,25 @@ class Trial:
         return self._incumbent
 
     def _check_untouched(self) -> None:
-        guards.check_untouched(self.settings, self.repository, self.tree, self.baseline.by_products)
+        """Discard a candidate that wrote files which the baseline does not write.
+
+        Its code runs while it is tested and measured, so it could rewrite the tests or the metric.
+        """
+        study, tree = self.study, self.checkout.version
+        try:
+            strays = self.worker.folders.strays(tree)
+        except ToolError as error:
+            reason = f"running it broke the checkout: {error}"
+            raise Discard("out_of_scope", reason, "scope") from None
+        unexpected = []
+        for name in strays:
+            is_new = name not in study.repository.files(tree)
+            is_feedback = is_new and covers(study.settings.feedback_files, name)
+            if (
+                guards.by_product_pattern(name) not in study.baseline.by_products
+                and not is_feedback
+            ):
+                unexpected.append(name)
+        if unexpected:
+            reason = f"running it changed {', '.join(unexpected[:10])}, which the baseline does not"
+            raise Discard("out_of_scope", reason, "scope")

@@ -1,5 +1,6 @@
 """What the user's own repository says about the source folder. Nothing here writes to it."""
 
+from functools import partial
 from pathlib import Path
 
 from harness.errors import ToolError
@@ -9,38 +10,46 @@ from .git import names_in, run_git
 
 
 class UserRepository:
+    """What the user's own repository says about the source folder. Nothing here writes to it."""
+
     def __init__(self, context: Context, source: Path) -> None:
-        self._context = context
         self._source = source
         tops = [folder for folder in (source, *source.parents) if (folder / ".git").exists()]
         self.top = tops[0] if tops else None  # the root of the repository that holds the source
-        self._index = source  # This stands in until git has said where the index is.
-        self.is_subfolder = self.top not in (None, source)
+        self._has_rules_above = False
         self.submodules: list[str] = []
         self.tracked: set[str] = set()
         self.left_off_disk: set[str] = set()  # by a sparse checkout
         if self.top is None:
             return
         try:
-            self._index = Path(self._git("rev-parse", "--absolute-git-dir")) / "index"
-        except ToolError:
-            self.is_subfolder = False  # That `.git` is no repository.
+            git_dir = run_git(
+                context, self.top / ".git", self.top, "rev-parse", "--absolute-git-dir"
+            )
+        except ToolError:  # That `.git` is no repository.
             return
-        if not self.is_subfolder:
+        self._git = partial(run_git, context, Path(git_dir), self.top)
+        if self.top == source:
             self._read_index()
+        else:
+            self._has_rules_above = True
 
-    def ignored_from_above(self, names: list[str]) -> set[str]:
-        """Pick the names that the repository around a subfolder ignores."""
-        if not self.is_subfolder or not names:
-            return set()
-        assert self.top
+    def without_ignored(self, names: list[str]) -> list[str]:
+        """Leave out the names that the repository around a subfolder ignores."""
+        if not self.top or not self._has_rules_above or not names:
+            return names
         prefix = f"./{self._source.relative_to(self.top)}/"
         question = "".join(f"{prefix}{name}\0" for name in names)
         try:
-            answer = self._git("check-ignore", "-z", "--stdin", stdin=question)
+            ignored = set(names_in(self._git("check-ignore", "-z", "--stdin", stdin=question)))
         except ToolError:  # Git also exits with 1 to say that none is ignored.
-            return set()
-        return {name.removeprefix(prefix) for name in names_in(answer)}
+            return names
+        return [name for name in names if prefix + name not in ignored]
+
+    def drop_rules_that_ignore_all(self, editable: list[str]) -> None:
+        """Rules that ignore every editable file are about the source as a whole."""
+        if editable and not self.without_ignored(editable):
+            self._has_rules_above = False
 
     def _read_index(self) -> None:
         # Each entry is "<tag> <mode> <object> <stage>\t<name>".
@@ -52,10 +61,3 @@ class UserRepository:
                 self.left_off_disk.add(name)
             if mode == "160000":
                 self.submodules.append(name)
-
-    def _git(self, *words: str, stdin: str | None = None) -> str:
-        assert self.top
-        git_dir = self.top / ".git"
-        return run_git(
-            self._context, *words, git_dir=git_dir, index=self._index, cwd=self.top, stdin=stdin
-        )

@@ -233,7 +233,7 @@ def test_the_shipped_budget_covers_ten_iterations(night):
         ({"timeout": "nan"}, "--timeout must be a number"),
         ({"concurrency": 0}, "concurrency"),
         ({"output_dir": f"{skill.FOLDER}/runs"}, "where the mutator would read it"),
-        ({"output_dir": "harness.yaml/runs"}, "is not a folder"),
+        ({"output_dir": "harness.yaml/runs"}, "cannot be written"),
     ],
 )
 def test_bad_flags_cost_nothing(night, project, server, changed, said):

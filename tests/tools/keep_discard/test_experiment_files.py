@@ -54,8 +54,6 @@ def test_normal_has_one_reviewer_unless_the_file_asks_for_two(lab):
         ({"metric": {"baseline": 0}}, "metric.baseline"),
         ({"gates": {"test": "all tests pass"}}, "gates.test (text without"),
         ({"logging": {"results_file": "value.txt"}}, "the log goes to value.harness.tsv"),
-        ({"loop": {"termination": {"max_iterations": 200}}}, "max_llm_calls is 500"),
-        ({"loop": {"termination": {"time_budget_minutes": 480}}}, "max_wall_seconds is 1800"),
         ({"gates": {"build": {"required": True}}}, "gates.build is required"),
         ({"loop": {"collaborative": {"cross_pollination": False}}}, "cross_pollination"),
         ({"loop": {"behavior": {"auto_revert_on_discard": False}}}, "auto_revert_on_discard"),
@@ -78,9 +76,6 @@ def test_what_is_not_enforced_is_named(lab, keys, named):
         ({"link_paths": ["data"]}, "data is not on disk"),
         ({"metric": {"hidden": ["tset.jsonl"]}}, "no file on disk matches tset.jsonl"),
         ({"gates": {"small": {"metric": "size", "threshold": 3}}}, "must be an operator"),
-        ({"gates": {"build": {"command": "pip install -q -e ."}}}, "Take the install out"),
-        ({"gates": {"test": {"command": "pip install '.[dev]' && pytest"}}}, "Take the install"),
-        ({"gates": {"test": {"command": "pip install -e . && tox -t a"}}}, "Take the install"),
     ],
 )
 def test_what_cannot_be_done_warns_a_dry_run_and_stops_a_real_one(lab, keys, problem):
@@ -116,9 +111,9 @@ def test_a_mistake_is_refused_with_its_place(lab, keys, problem):
     assert ran.code == 2 and re.search(problem, ran.err)
 
 
-def test_a_local_install_and_an_unreadable_advisory_threshold_stop_nothing(lab):
+def test_an_unreadable_advisory_threshold_stops_nothing(lab):
     small = {"metric": "size", "threshold": "small", "required": False}
-    lab.eara(gates={"build": {"command": ": pip install --target lib ."}, "small": small})
+    lab.eara(gates={"small": small})
     ran = lab.run()
     assert ran.code == 0 and "must be an operator" in ran.err
 
@@ -128,6 +123,22 @@ def test_the_keys_of_the_ultra_profile_that_code_can_enforce_get_no_warning(lab)
     review["evidence_requirements"] = {"require_file_sizes": True}
     lab.eara(strictness="ultra", review=review, framing={"correction_protocol": "halt_and_audit"})
     assert "not enforced: framing.correction_protocol\n" in lab.dry_run().err
+
+
+def test_the_training_dialect_needs_something_to_run(lab):
+    keys = {"metric": "loss", "metric_direction": "lower", "source_files": ["value.txt"]}
+    lab.eara(keys)
+    ran = lab.run()
+    assert ran.code == 2 and "says what to run" in ran.err
+    lab.eara(keys, train_script="my train.py")
+    assert "(lower is better): python 'my train.py'" in lab.dry_run().out
+
+
+def test_config_json_names_the_workers(lab):
+    lab.eara(parallel={"env": {"W": "{worker}"}})
+    lab.run()
+    unset = {"workers": None, "launcher": "", "scheduler": "", "rented": None}
+    assert lab.artifact("config.json")["parallel"] == {"env": {"W": "{worker}"}, **unset}
 
 
 def test_calibration_needs_a_way_to_read(lab):

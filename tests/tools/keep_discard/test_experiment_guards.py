@@ -190,6 +190,34 @@ def test_apply_copies_keeps_back_unless_changed_meanwhile_and_undo_takes_them_ba
     assert (lab.read("value.txt"), lab.read("gone.txt")) == ("10\n", "old\n")
 
 
+def folder_to_file(lab):
+    lab.eara(source_files=["value.txt", "part*", "part/**"])
+    lab.file("part/a", "a\n"), lab.file("part/deep/b", "b\n")
+    return shell("rm -r part; echo one > part; echo 5 > value.txt")
+
+
+def test_a_keep_that_turns_a_folder_into_a_file_and_back_is_applied_and_undone(lab):
+    def back(request):
+        assert lab.read("part") == "one\n"
+        return shell("rm part; mkdir part; echo c > part/c; echo 4 > value.txt")
+
+    (lab.workspace / "value.txt").chmod(0o600)
+    ran = lab.run(folder_to_file(lab), back, flags=["--apply"])
+    assert ran.code == 0 and os.listdir(lab.workspace / "part") == ["c"], ran.err
+    assert (lab.workspace / "value.txt").stat().st_mode & 0o777 == 0o600
+    assert lab.project.cli("undo", "--yes").code == 0
+    assert lab.read("part/a") + lab.read("part/deep/b") + lab.read("value.txt") == "a\nb\n10\n"
+
+
+def test_a_keep_whose_folder_cannot_give_way_to_a_file_is_not_applied_at_all(lab):
+    change = folder_to_file(lab)
+    lab.file(".gitignore", "mine\n"), lab.file("part/deep/mine", "mine\n")
+    ran = lab.run(change, flags=["--apply"])
+    assert ran.code == 1 and "part was not copied back" in ran.err
+    files = ("part/a", "part/deep/b", "part/deep/mine", "value.txt")
+    assert [lab.read(name) for name in files] == ["a\n", "b\n", "mine\n", "10\n"]
+
+
 def test_a_file_that_judges_is_not_editable_through_a_glob(lab):
     lab.file("test_value.py", "")
     lab.eara(source_files=["*"])

@@ -99,20 +99,6 @@ def test_a_short_outage_of_the_checkers_model_is_waited_out(lab, waits):
     assert lab.run(5).code == 0 and lab.verdicts() == ["kept"] and sum(waits) >= 20
 
 
-def test_a_dry_run_warns_only_if_the_budget_cannot_cover_the_plan(lab):
-    lab.eara(loop={"termination": {"max_iterations": 20}})
-    assert "raise it" not in lab.dry_run().err
-    lab.project.configure(budget={"max_llm_calls": 50, "max_tool_calls": 30})
-    warnings = lab.dry_run().err
-    assert "max_llm_calls is 50" in warnings and "max_tool_calls is 30" in warnings
-
-
-def test_the_baseline_warns_if_its_time_shows_that_the_plan_is_too_long(lab):
-    lab.project.configure(budget={"max_llm_calls": 0})
-    ran = lab.run(iterations=10**8)
-    assert "max_wall_seconds is 1800" in ran.err.partition("baseline: 10")[2]
-
-
 def test_a_metric_gets_a_key_only_through_pass_env(lab):
     lab.project.write(".env", lab.project.read(".env") + "JUDGE_API_KEY=made-up-judge-key\n")
     lab.file("measure.sh", 'echo "key: ${JUDGE_API_KEY:?}"; cat value.txt')

@@ -183,6 +183,38 @@ def test_a_launcher_that_never_works_ends_the_run_with_its_own_words(lab, no_wai
     assert "Traceback" not in ran.err and not lab.server.requests
 
 
+@pytest.mark.real
+@pytest.mark.parametrize("launcher", ["", "nice -n {worker}"])
+def test_in_the_sandbox_each_worker_gets_its_gpu_and_its_launcher(lab, launcher):
+    lab.project.configure(policy={"sandbox": "auto"})
+    parallel = {"workers": 2, "env": {"CUDA_VISIBLE_DEVICES": "{worker}"}, "launcher": launcher}
+    two_files(lab, "OFFSET=${CUDA_VISIBLE_DEVICES:?}00", parallel=parallel)
+    lab.run(*at_once(("a", 5), ("b", 7)))
+    assert lab.verdicts() == ["kept", "kept"]
+    assert all(one["value"] // 100 == one["worker"] for one in lab.decisions())
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("launcher", ["", "nice"])
+def test_a_command_that_the_sandbox_fails_names_the_grant(lab, tmp_path, launcher):
+    (tmp_path / "weights").touch()
+    lab.project.configure(policy={"sandbox": "auto"})
+    two_files(lab, f"cat {tmp_path}/weights || exit", parallel={"launcher": launcher})
+    ran = lab.run()
+    assert ran.code == 2 and "`policy.readable`" in ran.err
+    lab.project.configure(policy={"readable": [str(tmp_path / "weights")]})
+    assert lab.run().code == 0
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("launcher", ["false", "env -C /tmp"])
+def test_a_launcher_that_cannot_reach_the_checkout_names_the_grant(lab, no_waits, launcher):
+    lab.project.configure(policy={"sandbox": "auto"})
+    two_files(lab, parallel={"launcher": launcher}, metric={"collect_command": "echo 1"})
+    ran = lab.run()
+    assert ran.code == 1 and "needs `policy.sandbox: off`" in ran.err
+
+
 def test_a_slower_worker_is_not_over_the_time_budget(lab):
     lab.file("train.sh", "[ $W = 0 ] || sleep 1.5; echo loss: $(cat a)")
     lab.file("a", "10\n")

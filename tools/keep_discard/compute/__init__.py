@@ -1,4 +1,4 @@
-"""Where gates and metrics run. jobs.py is the interface, and choose.py picks the back end.
+"""Where gates and metrics run. jobs.py is the interface, and local.py is the plain back end.
 
 The files for Dask, Kaggle and RunPod are imported only when they are used, and can be deleted.
 """

@@ -5,23 +5,22 @@ anything, never travels.
 """
 
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from harness.errors import InputError
 from harness.files.secret_files import is_secret_name
-from harness.runs.context import Context
 
-from ..git import names_in, run_git
+from ..git import make_repository, names_in, run_git
+from ..study import Study
 
 
 class Bundles:
-    def __init__(self, context: Context, scratch: Path, links: tuple[str, ...]) -> None:
-        self._context = context
-        self.links = links
-        self._home = Path(tempfile.mkdtemp(dir=scratch))
-        self._git(self._home, "init", "--quiet", "--template=")
-        (self._home / ".git/info").mkdir(exist_ok=True)
-        (self._home / ".git/info/attributes").write_text("* -text -filter -ident\n")
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self._home = Path(tempfile.mkdtemp(dir=study.repository.unseen))
+        make_repository(study.context, self._home)
+        self._git = partial(run_git, study.context, self._home)
 
     def names(self, folder: Path) -> list[str]:
         """List the files that travel: all but linked data and `.env` files."""
@@ -29,7 +28,7 @@ class Bundles:
         names = []
         for name in names_in(self._git(folder, "ls-files", "-z", "--others")):
             is_repository = name.endswith("/")
-            if not (is_repository or name in self.links or is_secret_name(name)):
+            if not (is_repository or name in self._study.settings.links or is_secret_name(name)):
                 names.append(name)
         return names
 
@@ -40,7 +39,7 @@ class Bundles:
         """
         for name in names:
             file = folder / name
-            if not file.is_symlink() and self._context.holds_key(file.read_bytes()):
+            if not file.is_symlink() and self._study.context.holds_key(file.read_bytes()):
                 raise InputError(f"{name} holds one of your keys, so it is not sent to a worker")
         self._git(folder, "read-tree", "--empty")
         listing = "".join(f"{name}\0" for name in names)
@@ -53,8 +52,3 @@ class Bundles:
         bundle = self._home / "job.bundle"
         self._git(folder, "bundle", "create", str(bundle), f"{known}..job" if known else "job")
         return commit, bundle.read_bytes()
-
-    def _git(self, folder: Path, *words: str, stdin: str | None = None) -> str:
-        git_dir = self._home / ".git"
-        index = git_dir / "index"
-        return run_git(self._context, *words, git_dir=git_dir, index=index, cwd=folder, stdin=stdin)

@@ -6,9 +6,11 @@ files that the command wrote are then on this machine.
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
+from harness.runs.context import Context
 from harness.sandbox.processes import Finished
+
+OUTPUT_END_CHARS = 2_000
 
 
 @dataclass(frozen=True)
@@ -25,44 +27,50 @@ class Job:
     def env(self) -> dict[str, str]:
         return {} if self.seed is None else {"SEED": str(self.seed)}
 
+    def append_to_log(self, text: str) -> None:
+        with self.log.open("a", encoding="utf-8") as log:
+            log.write(text)
+
+    def run_on(self, executor: "Executor", context: Context) -> "Result":
+        """Run the command to its end, in a log that names it and says how it ended."""
+        self.log.parent.mkdir(parents=True, exist_ok=True)
+        self.log.write_text(context.redact(f"$ {self.command}\n"), "utf-8")
+        result = executor.run(self)
+        self.append_to_log(f"\n{result.ending}\n")
+        return result
+
 
 @dataclass(frozen=True)
 class Result(Finished):
     seconds: float = 0.0  # of the command alone, without any queue or transfer
 
 
-class Executor(Protocol):
-    """One device or machine. Only values from the same worker are ever compared."""
+class Executor:
+    """Runs jobs on one device or machine. Only values from the same one are ever compared."""
 
-    @property
-    def place(self) -> str:
-        """Where it is, for people."""
+    place: str  # where it is, for people
 
     def run(self, job: Job) -> Result:
         """Raises WorkerLost if the job has no result, through no fault of its command."""
+        raise NotImplementedError
 
     def forget(self, folder: Path) -> None:
         """Drop any copy of this folder, because it was filled anew."""
 
     def linked_changes(self) -> list[str]:
-        """Name the files in its own copy of the linked data that changed since the last call."""
+        """Name the files in any copy of the linked data that changed since the last call."""
+        return []
 
 
-class Compute(Protocol):
-    """A source of workers."""
+def output_end(finished: Finished) -> str:
+    """Return the end of each stream, which is where results and errors are."""
+    ends = [text.strip()[-OUTPUT_END_CHARS:] for text in (finished.output, finished.errors)]
+    return "\n".join(ends).strip()
 
-    @property
-    def count(self) -> int:
-        """How many workers to use."""
 
-    def executor(self, number: int) -> Executor:
-        """Get the worker with this number, or another in its place if it was lost.
-
-        Raises WorkerLost if there is none to be had.
-        """
-
-    def give_back(self, number: int) -> None:
-        """This worker will not be used again."""
-
-    def close(self) -> None:
-        """End every job, and give back what was rented. This may be called twice."""
+def failure_reason(finished: Finished) -> str:
+    """Return how the command ended, and its last line. A traceback names its cause there."""
+    lines = output_end(finished).splitlines()
+    if not lines:
+        return finished.ending
+    return f"{finished.ending}: {lines[-1].strip()}"

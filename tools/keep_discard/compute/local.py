@@ -1,77 +1,80 @@
-"""Workers on this machine. They differ only in their variables and their launcher."""
+"""The back end for this machine. Its workers differ only in their variables and their launcher."""
 
 import time
-from collections.abc import Collection
-from dataclasses import dataclass, field
-from pathlib import Path
+import uuid
 
-from harness.runs.context import Context
+from harness.errors import WorkerLost
 from harness.sandbox.processes import Finished
 
-from ..linked import standing_for
-from .jobs import Job, Result
-from .options import Parallel
+from ..folders import standing_in
+from ..study import Study
+from .jobs import Executor, Job, Result
 from .timed import read_ending, timed
 
-
-@dataclass(frozen=True)
-class LocalExecutor:
-    context: Context
-    source: Path  # the folder for which a checkout stands in
-    links: Collection[str]
-    env: dict[str, str] = field(default_factory=dict)
-    launcher: str = ""
-
-    @property
-    def place(self) -> str:
-        words = [f"{name}={value}" for name, value in self.env.items()]
-        return " ".join([*words, self.launcher]).strip() or "this machine"
-
-    def run(self, job: Job) -> Result:
-        command = job.command
-        if self.launcher:
-            # The limit goes inside the launcher, which may first wait in a queue for hours.
-            finished = self._shell(job, f"{self.launcher} {timed(command, job.timeout)}", None)
-            return read_ending(finished.output, finished.errors)
-        began = time.monotonic()
-        finished = self._shell(job, command, job.timeout)
-        return Result(finished.code, finished.output, finished.errors, time.monotonic() - began)
-
-    def forget(self, folder: Path) -> None:
-        """This worker uses the folder itself."""
-
-    def linked_changes(self) -> list[str]:
-        """This worker has no copy. It uses the user's data, which linked.py watches."""
-        return []
-
-    def _shell(self, job: Job, command: str, timeout: float | None) -> Finished:
-        copy = self.context.workspace_at(job.folder)
-        workspace = standing_for(self.context, copy, self.source, self.links)
-        env = self.env | job.env
-        return self.context.shell_in(
-            workspace, command, timeout, stderr_apart=True, env=env, log=job.log
-        )
+# Only a command that starts in the checkout can remove the file that was put there for it.
+IN_THE_CHECKOUT = """sh -c 'rm -- "$0" && exec "$@"'"""
+LAUNCHER_CURE = (
+    "The launcher itself runs in the sandbox. One that hands commands to a service or to another"
+    " machine needs `policy.sandbox: off`"
+)
 
 
-@dataclass(frozen=True)
-class LocalCompute:
-    context: Context
-    parallel: Parallel
-    source: Path
-    links: Collection[str]
+class Backend:
+    """Gives each worker its executor. A remote back end overrides what it does otherwise."""
 
-    @property
-    def count(self) -> int:
-        return self.parallel.workers or 1
+    def __init__(self, study: Study) -> None:
+        self.study = study
+        self.count = study.settings.parallel.workers or 1  # how many workers to use
 
-    def executor(self, number: int) -> LocalExecutor:
-        env = self.parallel.env_of(number)
-        return LocalExecutor(
-            self.context, self.source, self.links, env, self.parallel.launcher_of(number)
-        )
+    def executor(self, worker: int) -> Executor:
+        """Get a first one, or another in place of a lost one. Raises WorkerLost if none comes."""
+        return LocalExecutor(self.study, worker)
 
-    def give_back(self, number: int) -> None:
-        """Nothing was taken."""
+    def give_back(self, worker: int) -> None:
+        """This worker will not be used again."""
 
     def close(self) -> None:
-        """The run ends its own processes."""
+        """End every job, and give back what was rented. This may be called twice."""
+
+
+class LocalExecutor(Executor):
+    def __init__(self, study: Study, worker: int) -> None:
+        self._study = study
+        self._env = study.settings.parallel.env_of(worker)
+        self._launcher = study.settings.parallel.launcher.replace("{worker}", str(worker))
+        words = [f"{name}={value}" for name, value in self._env.items()]
+        self.place = " ".join([*words, self._launcher]).strip() or "this machine"
+
+    def run(self, job: Job) -> Result:
+        if self._launcher:
+            return self._launch(job)
+        began = time.monotonic()
+        finished = self._shell(job, job.command, job.timeout)
+        return Result(finished.code, finished.output, finished.errors, time.monotonic() - began)
+
+    def _launch(self, job: Job) -> Result:
+        """The time limit goes inside the launcher, which may first wait in a queue for hours.
+
+        The sandbox shows the checkout at the source's path. A launcher that leaves the sandbox
+        would find the user's own files there, so the command must prove where it is.
+        """
+        proof = job.folder / f".checkout-{uuid.uuid4().hex}"
+        proof.touch()
+        command = f"{IN_THE_CHECKOUT} {proof.name} {timed(job.command, job.timeout)}"
+        try:
+            finished = self._shell(job, f"{self._launcher} {command}", None)
+            return read_ending(finished.output, finished.errors)
+        except WorkerLost as loss:
+            if proof.exists() and self._study.context.plan.sandbox.confines():
+                raise WorkerLost(f"{LAUNCHER_CURE}. Here {loss}") from None
+            raise
+        finally:
+            proof.unlink(missing_ok=True)
+
+    def _shell(self, job: Job, command: str, timeout: float | None) -> Finished:
+        context = self._study.context
+        workspace = standing_in(self._study, context.workspace_at(job.folder))
+        env = self._env | job.env
+        return context.shell_in(
+            workspace, command, timeout, stderr_apart=True, env=env, log=job.log
+        )

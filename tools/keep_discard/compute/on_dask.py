@@ -12,34 +12,36 @@ from pathlib import Path
 from harness.deadline import Clock, Deadline
 from harness.errors import Halt, InputError, WorkerLost
 from harness.extras.cluster import WORKERS_SECONDS, Cluster
-from harness.runs.context import Context
 
-from .options import Parallel
-from .remote import Files, RemoteExecutor
+from ..study import Study
+from .local import Backend
+from .remote import RemoteExecutor
 
 RUN_SCRIPT = {"argv": ["bash", "-c", "bash job/script >job/printed 2>&1; rm job/script"]}
 TIDY_SECONDS = 5
 
 
-class DaskCompute:
-    """Each of our workers is one worker of the cluster, whatever its number of threads."""
+class DaskBackend(Backend):
+    """Each of our workers is one worker of the cluster, whatever its number of threads.
 
-    def __init__(self, context: Context, parallel: Parallel, files: Files) -> None:
-        self.context = context
-        self.files = files
+    The address of one that was left out stays taken, so that no other number gets it.
+    """
+
+    def __init__(self, study: Study) -> None:
+        super().__init__(study)
+        context, parallel = study.context, study.settings.parallel
         self.cluster = Cluster(parallel.scheduler, context.deadline)
         self.count = parallel.workers or len(self.cluster.workers())
         self.running: set[Future[str]] = set()
         self.home = f'"$WORKER_FOLDER"/{shlex.quote(context.run_id)}'
-        self._parallel = parallel
         self._taken: dict[int, str] = {}  # the address of each worker, by its number
         self._lock = threading.Lock()
         self._is_closed = False
 
-    def executor(self, number: int) -> RemoteExecutor:
-        # Linked data must have the same path on a worker as it has here.
-        machine = DaskMachine(self, self._take_address(number), self.home, str(self.files.source))
-        return RemoteExecutor(self.context, machine, self.files, self._parallel.env_of(number))
+    def executor(self, worker: int) -> RemoteExecutor:
+        data = str(self.study.settings.source)  # Linked data has the same path there as here.
+        machine = DaskMachine(self, self._take_address(worker), self.home, data)
+        return RemoteExecutor(self.study, machine, worker)
 
     def _take_address(self, number: int) -> str:
         give_up_at = time.monotonic() + WORKERS_SECONDS
@@ -50,11 +52,8 @@ class DaskCompute:
                 if free:
                     self._taken[number] = free[0]
                     return free[0]
-            self.context.deadline.sleep(1)
+            self.study.context.deadline.sleep(1)
         raise WorkerLost(f"the cluster had no free worker for {WORKERS_SECONDS} s")
-
-    def give_back(self, number: int) -> None:
-        """Its address stays taken, so that no other number gets a worker that has failed."""
 
     def close(self) -> None:
         with self._lock:
@@ -72,7 +71,7 @@ class DaskCompute:
         deadline = Deadline(Clock(), TIDY_SECONDS, Halt("error", "the cluster does not answer"))
         request = {"argv": ["bash", "-c", f"chmod -R u+rwx {self.home}; rm -rf {self.home}"]}
         with (
-            closing(Cluster(self._parallel.scheduler, deadline)) as cluster,
+            closing(Cluster(self.study.settings.parallel.scheduler, deadline)) as cluster,
             tempfile.TemporaryDirectory() as folder,
         ):
             jobs = []
@@ -83,7 +82,7 @@ class DaskCompute:
 
 @dataclass
 class DaskMachine:
-    dask: DaskCompute
+    dask: DaskBackend
     place: str  # the worker's address
     home: str
     data: str
@@ -91,7 +90,7 @@ class DaskMachine:
 
     def run_script(self, script: str, seconds: float) -> str:
         dask = self.dask
-        scratch = dask.files.scratch
+        scratch = dask.study.repository.unseen
         with tempfile.TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True) as folder:
             Path(folder, "job").mkdir()
             Path(folder, "job/script").write_text(script)
@@ -99,7 +98,7 @@ class DaskMachine:
             dask.running.add(job)
             job.add_done_callback(dask.running.discard)
             try:
-                dask.context.deadline.run(job.result)
+                dask.study.context.deadline.run(job.result)
             except WorkerLost:
                 raise WorkerLost(f"the Dask worker {self.place} has gone") from None
             return Path(folder, "job/printed").read_text(errors="replace")

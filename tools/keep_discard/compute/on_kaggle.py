@@ -10,18 +10,17 @@ import re
 import sys
 import tempfile
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from harness.errors import InputError, WorkerLost
-from harness.runs.context import Context
 from harness.sandbox.processes import Finished
 from harness.text import one_line
 
-from .jobs import Executor, Job, Result
-from .local import LocalExecutor
-from .options import Kaggle
-from .remote import Files, RemoteExecutor
+from ..eara.keys import Kaggle
+from ..study import Study
+from .jobs import Job, Result
+from .local import Backend, LocalExecutor
+from .remote import RemoteExecutor
 
 # A push carries one file of code and nothing else, so the job's files are inside it.
 NOTEBOOK = """import subprocess, tempfile
@@ -46,11 +45,11 @@ class Sessions:
     data = "/kaggle/input"
     keeps_files = False
 
-    def __init__(self, context: Context, options: Kaggle, scratch: Path) -> None:
+    def __init__(self, study: Study, options: Kaggle) -> None:
         self.place = f"Kaggle, {options.kernel_ref}"
-        self._context = context
+        self._context = study.context
         self._options = options
-        self._scratch = scratch
+        self._scratch = study.repository.unseen
 
     def run_script(self, script: str, seconds: float) -> str:
         # eARA allows one remote run at a time, so wait for any that an earlier attempt left.
@@ -122,40 +121,19 @@ class Sessions:
         return self._context.execute(argv, self._scratch, env=env, timeout=CALL_SECONDS)
 
 
-@dataclass(frozen=True)
-class KaggleExecutor:
+class KaggleExecutor(RemoteExecutor):
     """As in eARA, the gates run on this machine, and only the metric uses the weekly quota."""
 
-    here: Executor
-    there: Executor
-    place: str
-
     def run(self, job: Job) -> Result:
-        return (self.there if job.is_metric else self.here).run(job)
-
-    def forget(self, folder: Path) -> None:
-        self.there.forget(folder)
-
-    def linked_changes(self) -> list[str]:
-        return self.there.linked_changes()
+        return super().run(job) if job.is_metric else LocalExecutor(self._study, 0).run(job)
 
 
-@dataclass(frozen=True)
-class KaggleCompute:
-    context: Context
-    options: Kaggle
-    files: Files
-    here: LocalExecutor
-    count: int = 1
-
-    def executor(self, number: int) -> KaggleExecutor:
-        sessions = Sessions(self.context, self.options, self.files.scratch)
-        there = RemoteExecutor(self.context, sessions, self.files, self.here.env)
-        return KaggleExecutor(self.here, there, sessions.place)
-
-    def give_back(self, number: int) -> None:
-        """Each session ends with its job."""
+class KaggleBackend(Backend):
+    def executor(self, worker: int) -> KaggleExecutor:
+        options = self.study.settings.parallel.rented
+        assert isinstance(options, Kaggle)
+        return KaggleExecutor(self.study, Sessions(self.study, options), worker)
 
     def close(self) -> None:
-        for advice in self.context.leftovers().values():
-            self.context.warn(advice)
+        for advice in self.study.context.leftovers().values():
+            self.study.context.warn(advice)

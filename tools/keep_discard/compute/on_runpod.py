@@ -21,8 +21,10 @@ from harness.errors import InputError, ToolError, WorkerLost
 from harness.runs.context import Context
 from harness.text import clip, one_line
 
-from .options import Parallel, RunPod
-from .remote import Files, RemoteExecutor
+from ..eara.keys import RunPod
+from ..study import Study
+from .local import Backend
+from .remote import RemoteExecutor
 
 HOME = "/tmp/agent-harness"  # as in pod.sh
 NAME_PREFIX = "agent-harness-"
@@ -114,49 +116,46 @@ class Pods:
             raise ToolError(f"RunPod did not confirm the end of {', '.join(left)}")
 
 
-class RunPodCompute:
-    def __init__(self, context: Context, parallel: Parallel, options: RunPod, files: Files) -> None:
-        self.count = parallel.workers or 1
-        self._context = context
-        self._parallel = parallel
+class RunPodBackend(Backend):
+    def __init__(self, study: Study, options: RunPod) -> None:
+        super().__init__(study)
         self._options = options
-        self._files = files
-        self._pods = Pods(context, self._options.api_key_env)
+        self._pods = Pods(study.context, options.api_key_env)
         self._names: dict[int, str] = {}  # of each worker's pod
 
-    def give_back(self, number: int) -> None:
-        if number in self._names:
-            self._pods.end(self._names[number])
+    def give_back(self, worker: int) -> None:
+        if worker in self._names:
+            self._pods.end(self._names[worker])
 
     def close(self) -> None:
         self._pods.close()
 
-    def executor(self, number: int) -> RemoteExecutor:
-        if number in self._names and not self._pods.end(self._names[number]):
-            raise WorkerLost(f"no pod is rented in place of {self._names[number]} until it is gone")
-        name = f"{NAME_PREFIX}{self._context.run_id}-{uuid.uuid4().hex[:6]}"
-        self._names[number] = name
-        keys = Path(tempfile.mkdtemp(dir=self._files.scratch))
+    def executor(self, worker: int) -> RemoteExecutor:
+        if worker in self._names and not self._pods.end(self._names[worker]):
+            raise WorkerLost(f"no pod is rented in place of {self._names[worker]} until it is gone")
+        name = f"{NAME_PREFIX}{self.study.context.run_id}-{uuid.uuid4().hex[:6]}"
+        self._names[worker] = name
+        keys = Path(tempfile.mkdtemp(dir=self.study.repository.unseen))
         idle_seconds = math.ceil(self._options.idle_minutes * 60)
         env = {
             "HARNESS_BOOT": _encoded(Path(__file__).with_name("pod.sh")),
             "HARNESS_IDLE_SECONDS": str(idle_seconds),
             **self._make_keys(keys),
         }
+        self.study.context.progress(f"worker {worker}: renting {self._options.gpu_type} as {name}")
         try:
-            self._context.progress(f"worker {number}: renting {self._options.gpu_type} as {name}")
             self._pods.create(name, self._options, env)
             pod = self._wait_until_ready(name, keys, idle_seconds)
         except WorkerLost:
             self._pods.end(name)
             raise
-        return RemoteExecutor(self._context, pod, self._files, self._parallel.env_of(number))
+        return RemoteExecutor(self.study, pod, worker)
 
     def _make_keys(self, folder: Path) -> dict[str, str]:
         """Make the pod's own host key too, so that ssh can tell it from any other machine."""
         for name in ("host", "user"):
             argv = ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", name, "-f", name]
-            finished = self._context.execute(argv, folder)
+            finished = self.study.context.execute(argv, folder)
             if finished.code:
                 raise InputError(f"ssh-keygen failed: {finished.output}")
         (folder / "known_hosts").write_text(f"pod {(folder / 'host.pub').read_text()}")
@@ -171,12 +170,12 @@ class RunPodCompute:
         while time.monotonic() < give_up_at:
             try:
                 for host, port in _ssh_addresses(self._pods.named(name)):
-                    pod = Pod(self._context, name, host, port, keys, idle_seconds)
+                    pod = Pod(self.study.context, name, host, port, keys, idle_seconds)
                     pod.run_script("true", 0)
                     return pod
             except WorkerLost as failure:
                 problem = str(failure)
-            self._context.deadline.sleep(POLL_SECONDS)
+            self.study.context.deadline.sleep(POLL_SECONDS)
         raise WorkerLost(f"the pod {name} was not ready in {START_SECONDS} s: {problem}")
 
 

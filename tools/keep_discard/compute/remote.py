@@ -13,21 +13,19 @@ import shlex
 import tarfile
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from harness.errors import InputError, WorkerLost
-from harness.runs.context import Context
 from harness.sandbox import redirect
 from harness.sandbox.processes import MAX_OUTPUT_CHARS
 from harness.text import clip, one_line
-from harness.workspace import NOT_WALKED
 
 from .. import reads
-from ..git import names_in
+from ..git import EXCLUDES, names_in
+from ..study import Study
 from .bundles import Bundles
-from .jobs import Job, Result
+from .jobs import Executor, Job, Result
 from .timed import read_ending, timed
 
 REPORT_LINE = re.compile(r"^([a-z]+) ([A-Za-z0-9+/=]*)$", re.MULTILINE)
@@ -45,26 +43,13 @@ class Machine(Protocol):
         """Run it with bash and return what it prints. `seconds` is the limit of its command."""
 
 
-@dataclass(frozen=True)
-class Files:
-    """What every remote worker needs to know about the run's files."""
-
-    source: Path
-    scratch: Path  # No model can read this folder.
-    links: tuple[str, ...] = ()
-    feedback: tuple[str, ...] = ()  # globs of files to bring back, if git ignores them too
-
-
-class RemoteExecutor:
-    def __init__(
-        self, context: Context, machine: Machine, files: Files, env: dict[str, str]
-    ) -> None:
+class RemoteExecutor(Executor):
+    def __init__(self, study: Study, machine: Machine, worker: int) -> None:
         self.place = machine.place
-        self._context = context
+        self._study = study
         self._machine = machine
-        self._files = files
-        self._env = env
-        self._bundles = Bundles(context, files.scratch, files.links)
+        self._env = study.settings.parallel.env_of(worker)
+        self._bundles = Bundles(study)
         self._last_commit: str | None = None
         self._sent: dict[Path, list[str]] = {}  # the files of each folder that the machine holds
         self._linked_changes: list[str] = []
@@ -81,8 +66,7 @@ class RemoteExecutor:
             self._last_commit = commit
 
         output, errors = self._text(report["output"]), self._text(report["errors"])
-        with job.log.open("a", encoding="utf-8") as log:
-            log.write(output + errors)
+        job.append_to_log(output + errors)
         result = read_ending(clip(output, MAX_OUTPUT_CHARS), clip(errors, MAX_OUTPUT_CHARS))
         _repeat_writes(job.folder, _names(report["written"]), report["files"])
         _repeat_reads(job.folder, watched, set(_names(report["unread"])))
@@ -109,7 +93,7 @@ class RemoteExecutor:
 
     def _script(self, job: Job, commit: str, bundle: bytes, watched: list[str]) -> str:
         variables = [f"{name}={value}" for name, value in (self._env | job.env).items()]
-        if self._context.holds_key(os.fsencode(" ".join([job.command, *variables]))):
+        if self._study.context.holds_key(os.fsencode(" ".join([job.command, *variables]))):
             raise InputError(
                 "a command or `parallel.env` holds one of your keys, so it is not sent"
             )
@@ -120,15 +104,15 @@ class RemoteExecutor:
             "command": timed(job.command, job.timeout),
             "data": self._machine.data,
             "import_hook": redirect.IMPORT_HOOK.read_text(),
-            "source_json": json.dumps(str(self._files.source)),
+            "source_json": json.dumps(str(self._study.settings.source)),
             "watched": base64.b64encode(os.fsencode("\0".join(watched))).decode(),
         }
         lists = {
             "variables": variables,
-            "links": self._files.links,
-            "feedback": self._files.feedback,
+            "links": self._study.settings.links,
+            "feedback": self._study.settings.feedback_files,
             "results": job.results,
-            "excludes": [f"--exclude={name}" for name in sorted(NOT_WALKED)],
+            "excludes": EXCLUDES,
         }
         lines = [f"home={self._machine.home}"]
         lines += [f"{name}={shlex.quote(text)}" for name, text in texts.items()]
@@ -144,12 +128,12 @@ class RemoteExecutor:
         if "problem" in report:
             raise InputError(f"{self.place}: {self._text(report['problem']).strip()}")
         if "end" not in report:
-            messages = self._context.redact(REPORT_LINE.sub("", printed))
+            messages = self._study.context.redact(REPORT_LINE.sub("", printed))
             raise WorkerLost(f"the job did not run to its end: {one_line(messages, 400)}")
         return report
 
     def _text(self, printed: bytes) -> str:
-        return str(self._context.redact(COLOUR.sub("", printed.decode(errors="replace"))))
+        return str(self._study.context.redact(COLOUR.sub("", printed.decode(errors="replace"))))
 
 
 def _names(listing: bytes) -> list[str]:

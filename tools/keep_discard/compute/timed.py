@@ -10,7 +10,8 @@ from harness.text import one_line
 
 from .jobs import Result
 
-ENDING = re.compile(r"\n\[the job ended: (\d+|timeout), after (\d+) ms\]\n")
+ENDING = re.compile(r"\n\[the job ended: (\d+|timeout), after (\d+) ms\]")
+SANDBOX_HINT = re.compile(r" \[sandbox: .*")
 
 
 def timed(command: str, seconds: float) -> str:
@@ -26,4 +27,6 @@ def read_ending(output: str, errors: str) -> Result:
         raise WorkerLost(f"the command did not run to its end: {last_words}")
     ending = endings[-1]
     code = None if ending[1] == "timeout" else int(ending[1])
-    return Result(code, output, errors[: ending.start()], int(ending[2]) / 1000)
+    # What follows the ending is the launcher's own, apart from any hint at a missing grant.
+    hint = "".join(SANDBOX_HINT.findall(errors, ending.end()))
+    return Result(code, output, errors[: ending.start()].rstrip() + hint, int(ending[2]) / 1000)

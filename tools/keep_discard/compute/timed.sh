@@ -11,3 +11,4 @@ if [[ $ending =~ ^(124|137)$ && $took -ge $1 ]]; then
   ending=timeout
 fi
 printf '\n[the job ended: %s, after %s ms]\n' "$ending" "$took" >&2
+[[ $ending == 0 ]] # After a failure, the sandbox says which grant may be missing.

@@ -1,5 +1,1 @@
 """The file eara.yaml: its keys, and how they become the loop's settings. setup.py is the way in."""
-
-from .reader import FILE_NAME, load, merge
-
-__all__ = ["FILE_NAME", "load", "merge"]

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from .. import ledger
 from ..records import format_value
 from ..settings import Review, Settings
-from . import workers
-from .keys import STANDARD_GATES
+from .keys import STANDARD_GATES, Parallel
 from .setup import Setup
 
 MAX_NAMES = 20
@@ -27,7 +26,7 @@ def describe(setup: Setup, checker_model: str) -> list[str]:
     return [
         f"start: {start}",
         *_commands(setup),
-        *workers.describe(settings.parallel),
+        *_workers(settings.parallel),
         *_files(setup),
         *_checkers(settings.review, checker_model),
         f"stop: {_stop_rule(settings, has_metric=setup.metric is not None)}",
@@ -60,6 +59,20 @@ def _commands(setup: Setup) -> list[str]:
         lines.append(f"gate {threshold.name}{remark}: {threshold}")
     skipped = [name for name in STANDARD_GATES if not getattr(setup.file.gates, name).command]
     return lines + _listing("skipped, for want of a command", skipped)
+
+
+def _workers(parallel: Parallel) -> list[str]:
+    if parallel.rented:
+        lines = [f"rents, after approval: {parallel.rental()}"]
+    elif parallel.scheduler:
+        lines = [f"workers: {parallel.workers or 'all'} of the cluster at {parallel.scheduler}"]
+    else:
+        lines = [f"workers: {parallel.workers or 1} on this machine"]
+    for name, value in parallel.env.items():
+        lines.append(f"  with {name}={value}")
+    if parallel.launcher:
+        lines.append(f"  through {parallel.launcher}")
+    return lines
 
 
 def _files(setup: Setup) -> list[str]:

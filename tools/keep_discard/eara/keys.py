@@ -1,5 +1,6 @@
 """Every key of eara.yaml that has a meaning here, in both of its dialects."""
 
+import shlex
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -68,6 +69,14 @@ class Metric(Sampling):
     baseline: Number | None = None
     target: Number | None = None
     timeout_seconds: Positive = 1800
+
+
+class Training(Metric):
+    """A metric of the training dialect. No key of the current one sets these fields."""
+
+    results_file: str
+    log_file: str
+    time_budget_minutes: float
 
 
 class CommandGate(Section):
@@ -264,17 +273,11 @@ class Bootstrap(OpenSection):
     inject_into_subagents: bool = False
 
 
-class Parallel(Section):
-    workers: Size | None = None
-    env: dict[Variable, Text] = {}
-    launcher: Text = ""
-    scheduler: str = ""
-
-
 class Kaggle(OpenSection):
     kernel_ref: str = ""
     notebook_dir: Word = "notebooks/autoresearch"
     output_dir: str = ""  # It is not needed, since the results come back into the checkout.
+    metadata: dict[str, Any] = {}  # from the notebook's folder, such as the datasets to attach
     accelerator: str = "NvidiaTeslaT4"
     api_token_env: Variable = "KAGGLE_API_TOKEN"
 
@@ -287,6 +290,51 @@ class RunPod(OpenSection):
     script_path: str = ""
     results_file: str = ""
     idle_minutes: Positive = 30
+
+
+class Workers(Section):
+    """In `env` and `launcher`, `{worker}` stands for the worker's number, from 0."""
+
+    workers: Size | None = None  # by default one, or all that a Dask cluster has
+    env: dict[Variable, Text] = {}
+    launcher: Text = ""  # words that go before a command, such as `srun --gres=gpu:1`
+    scheduler: str = ""  # the address of a Dask cluster
+
+
+class Parallel(Workers):
+    """Where the jobs run: the section `parallel`, with the one that `compute` chooses."""
+
+    rented: Kaggle | RunPod | None = None
+
+    @property
+    def is_remote(self) -> bool:
+        return bool(self.scheduler or self.rented)
+
+    @property
+    def is_plain(self) -> bool:
+        """Does one command run at a time, and straight on this machine?"""
+        return self.workers in (None, 1) and not self.launcher and not self.is_remote
+
+    def env_of(self, worker: int) -> dict[str, str]:
+        return {name: value.replace("{worker}", str(worker)) for name, value in self.env.items()}
+
+    def rental(self) -> str:
+        """Say what would be rented, for whoever has to approve it."""
+        rented = self.rented
+        if isinstance(rented, Kaggle):
+            hardware = rented.accelerator or "no accelerator"
+            return (
+                f"a Kaggle session with {hardware} for each run of the metric, on your quota. Each"
+                f" replaces the code of the notebook {rented.kernel_ref} with your files, and makes"
+                " it private. This back end was never run against Kaggle itself"
+            )
+        assert rented
+        return (
+            f"{self.workers or 1} x {rented.gpu_type} from RunPod, with the image"
+            f" {rented.docker_image}, until the run ends or a pod has been idle for"
+            f" {rented.idle_minutes:g} minutes. The run's budget does not count this cost. This"
+            " back end was never run against RunPod itself"
+        )
 
 
 class Rules(OpenSection):
@@ -306,7 +354,7 @@ class Strictness(Section):
     overrides: Rules = Rules()
 
 
-class Eara(Rules):
+class SharedKeys(Rules):
     """The keys that both dialects share."""
 
     eara_version: Annotated[str, one_of("2.0", "2", "1.0", "1")] = "2.0"
@@ -322,13 +370,13 @@ class Eara(Rules):
     instructions: Word | None = None
     probe: bool = True
     compute: Word = "local"
-    parallel: Parallel = Parallel()
+    parallel: Workers = Workers()
     kaggle: Kaggle = Kaggle()
     runpod: RunPod = RunPod()
     state_dir: str = "."
 
 
-class Version2(Eara):
+class Eara(SharedKeys):
     """The current dialect. Its `metric` is a section."""
 
     metric: Metric | None = None
@@ -340,10 +388,36 @@ class Local(Section):
     results_file: str = ""  # JSON that holds the metric
 
 
-class TrainingDialect(Eara, Sampling):
+class TrainingDialect(SharedKeys, Sampling):
     """The older dialect, for training runs. Its `metric` is a name."""
 
     metric: Word
     metric_direction: Annotated[str, one_of("lower", "higher")]
     local: Local = Local()
     time_budget_minutes: Positive = 5  # of one training run
+
+    def converted(self) -> Eara:
+        """Say the same in the current dialect. A back end's own keys win over `local`."""
+        script, command = self.train_script, self.local.command
+        results_file = self.local.results_file
+        if self.compute.lower() == "runpod":
+            results_file = self.runpod.results_file or results_file
+            if self.runpod.script_path:
+                script, command = self.runpod.script_path, None
+        if self.compute.lower() == "kaggle":
+            results_file = results_file or "results.json"
+        if script and not command:
+            command = f"python {shlex.quote(script)}"
+        metric = Training.model_construct(
+            **{key: getattr(self, key) for key in Sampling.model_fields},
+            name=self.metric,
+            direction=self.metric_direction,
+            collect_command=command or "",
+            # Allow twice the budget, because start-up and evaluation come on top of training.
+            timeout_seconds=2 * 60 * self.time_budget_minutes,
+            results_file=results_file,
+            log_file=self.local.log_file,
+            time_budget_minutes=self.time_budget_minutes,
+        )
+        shared = {key: getattr(self, key) for key in SharedKeys.model_fields}
+        return Eara.model_construct(**shared, metric=metric)

@@ -3,29 +3,24 @@
 import os
 import re
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from harness.errors import InputError
 from harness.runs.plan import Plan
 
-from .. import earlier, forecast, ledger
+from .. import earlier, ledger
 from ..hidden import hidden_names
-from ..repository import covers
-from . import dry_run, thresholds, workers
-from .keys import STANDARD_GATES, TrainingDialect
+from ..records import check_writable
+from ..settings import covers
+from . import dry_run
+from .keys import STANDARD_GATES, Kaggle, Parallel, RunPod
 from .reader import FILE_NAME
 from .scope import relative_name
-from .setup import Setup, read_setup
+from .setup import CONDITION, Setup, read_setup
 
-# These install the project itself, unless they are told to put it into the checkout.
-INSTALLS_PROJECT = re.compile(
-    r"""\bpip[\d.]* +install\b[^;&|]* (-e|--editable\b|["']?\.(/|\[|["']|\s|$))"""
-    r"|\bsetup\.py +(develop|install)\b"
-)
-INSTALLS_LOCALLY = re.compile(
-    r"-m +venv\b|\buv +venv\b|\bvirtualenv |\binstall\b[^;&|]* (--target|--prefix|-t)\b"
-)
+BACK_ENDS = ("local", "kaggle", "runpod")
 
 
 def preflight(plan: Plan, flags: dict[str, Any]) -> list[str]:
@@ -34,13 +29,11 @@ def preflight(plan: Plan, flags: dict[str, Any]) -> list[str]:
     settings = setup.settings
     for warning in _warnings(setup):
         plan.warnings.append(f"{FILE_NAME}: {warning}")
-    for obstacle in workers.obstacles(plan, setup.file.compute, settings.parallel):
+    obstacles = _worker_obstacles(plan, setup.file.compute, settings.parallel) + _obstacles(setup)
+    for obstacle in obstacles:
         plan.need(f"{FILE_NAME}: {obstacle}")
-    for obstacle in _obstacles(setup):
-        plan.need(f"{FILE_NAME}: {obstacle}")
-    plan.warnings.extend(forecast.before_the_run(settings, plan.config.budget))
 
-    _check_writable(settings.output_dir, is_folder=True)
+    check_writable(settings.output_dir, is_folder=True)
     if settings.results_file:
         _check_log(plan, settings.results_file)
     if settings.start_from:
@@ -69,7 +62,7 @@ def _check_log(plan: Plan, wanted: Path) -> None:
         plan.warnings.append(f"{wanted.name} has other columns, so the log goes to {file.name}")
     plan.workspace.resolve(file, write=True)
     ledger.read(file)  # This raises InputError for an unknown header.
-    _check_writable(file, is_folder=False)
+    check_writable(file, is_folder=False)
 
 
 def _warnings(setup: Setup) -> list[str]:
@@ -80,8 +73,7 @@ def _warnings(setup: Setup) -> list[str]:
         gate = getattr(setup.file.gates, name)
         if gate.required and "required" in gate.model_fields_set and not gate.command:
             warnings.append(f"gates.{name} is required, but has no command; it is skipped")
-    advisory = [gate for gate in setup.file.gates.threshold_gates if not gate.required]
-    warnings += thresholds.problems(advisory, setup.metric is not None)
+    warnings += _threshold_problems(setup, required=False)
     rule = setup.settings.rule
     if setup.metric and rule.baseline_samples == 1 and not rule.min_gain:
         warnings.append("with `repeats: 1` and no `min_gain`, noise can be kept as progress")
@@ -102,7 +94,7 @@ def _obstacles(setup: Setup) -> list[str]:
                 " workspace. One commit must hold an experiment, so put the projects in one"
                 " repository and make that the workspace, or take this project out"
             )
-    if isinstance(file, TrainingDialect) and not (file.local.command or file.train_script):
+    if setup.metric and not setup.metric.command:
         obstacles.append("neither `local.command` nor `train_script` says what to run")
     if not settings.editable:
         obstacles.append(
@@ -119,33 +111,61 @@ def _obstacles(setup: Setup) -> list[str]:
     for glob in settings.hidden:
         if not any(covers((glob,), name) for name in on_disk):
             obstacles.append(f"hidden: no file on disk matches {glob}")
-    required = [gate for gate in file.gates.threshold_gates if gate.required]
-    obstacles += thresholds.problems(required, setup.metric is not None)
-    return obstacles + _shared_installs(setup)
+    return obstacles + _threshold_problems(setup, required=True)
 
 
-def _shared_installs(setup: Setup) -> list[str]:
-    """Refuse commands that install the project into an environment that all checkouts share."""
-    commands = [gate.command for gate in setup.settings.gates]
-    commands += [metric.command for metric in (setup.metric, setup.holdout) if metric]
-    if any(INSTALLS_LOCALLY.search(command) for command in commands):
-        return []
-    obstacles = []
-    for command in commands:
-        if INSTALLS_PROJECT.search(command):
-            obstacles.append(
-                f"`{command}` would install each experiment into your own environment, where it"
-                " replaces the one that it is compared with. Take the install out, and run"
-                " `pip install -e .` once yourself: imports are then led to each candidate"
-            )
-    return obstacles
+def _threshold_problems(setup: Setup, required: bool) -> list[str]:
+    found = []
+    for gate in setup.file.gates.threshold_gates:
+        if gate.required != required:
+            continue
+        if not CONDITION.fullmatch(gate.threshold):
+            example = 'an operator and a number or a name, such as "< 40"'
+            found.append(f"gates.{gate.name}: the threshold '{gate.threshold}' must be {example}")
+        elif not setup.metric:
+            found.append(f"gates.{gate.name} reads the metric's output, and no metric is measured")
+    return found
 
 
-def _check_writable(path: Path, is_folder: bool) -> None:
-    """Check the path itself or, if it is yet to be made, the nearest parent that exists."""
-    existing = path
-    while not os.path.exists(existing):
-        existing = existing.parent
-    must_be_folder = is_folder or existing != path
-    if existing.is_dir() != must_be_folder or not os.access(existing, os.W_OK):
-        raise InputError(f"{path} cannot be written: look at {existing}")
+def _worker_obstacles(plan: Plan, compute: str, parallel: Parallel) -> list[str]:
+    """List what keeps these workers from being used."""
+    if compute.lower() not in BACK_ENDS:
+        return [f"`compute: {compute}` is not supported; choose from {', '.join(BACK_ENDS)}"]
+    found = []
+    if parallel.is_remote and plan.sandbox.mode == "required":
+        found.append("the policy says `sandbox: required`, and a remote worker has no sandbox")
+    if parallel.is_remote and parallel.launcher:
+        found.append("`parallel.launcher` is only for workers that start on this machine")
+    if parallel.scheduler and parallel.rented:
+        found.append(f"choose between `parallel.scheduler` and `compute: {compute}`")
+    if parallel.scheduler:
+        from harness.extras.cluster import check_address
+
+        try:
+            check_address(parallel.scheduler, "parallel.scheduler")
+        except InputError as problem:
+            found.append(str(problem))
+    rented = parallel.rented
+    if isinstance(rented, Kaggle):
+        if not re.fullmatch(r"\w[\w-]*/[\w-]+", rented.kernel_ref):
+            found.append("`kaggle.kernel_ref` must name a notebook, as owner/slug")
+        if parallel.workers not in (None, 1):
+            found.append("`compute: kaggle` runs one session at a time, so it has one worker")
+        found += _lacks_for_renting(plan, "kaggle", rented.api_token_env)
+    if isinstance(rented, RunPod):
+        if not shutil.which("ssh") or not shutil.which("ssh-keygen"):
+            found.append("`compute: runpod` needs ssh and ssh-keygen on the PATH")
+        found += _lacks_for_renting(plan, "runpod", rented.api_key_env)
+    return found
+
+
+def _lacks_for_renting(plan: Plan, extra: str, key_name: str) -> list[str]:
+    lacks = []
+    if not find_spec(extra):
+        lacks.append(f"`compute: {extra}` needs the `{extra}` extra (pip install '.[{extra}]')")
+    key = plan.secrets.get(key_name)
+    if key:
+        plan.secrets.add(key)  # Its name need not look like that of a key.
+    else:
+        lacks.append(f"`compute: {extra}` needs {key_name}, in the environment or in .env")
+    return lacks

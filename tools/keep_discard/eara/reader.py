@@ -10,7 +10,7 @@ from harness.formats.config import parse
 from harness.formats.inputs import parse_yaml, read_text
 
 from .. import prompts
-from .keys import Eara, TrainingDialect, Version2
+from .keys import Eara, SharedKeys, TrainingDialect
 
 FILE_NAME = "eara.yaml"
 # The loop behaves like this whatever the file says, so any other value gets a warning.
@@ -27,13 +27,14 @@ FIXED = {
     "loop.behavior.auto_commit_on_keep": True,
     "loop.behavior.auto_revert_on_discard": True,
     "loop.collaborative.cross_pollination": True,
+    "kaggle.metadata": None,
     "boundaries.scope_gate": True,
     "boundaries.cross_project_verification": True,
 }
 
 
-def load(workspace: Path) -> tuple[Version2 | TrainingDialect, list[str]]:
-    """Return the merged settings, and the keys that are not enforced."""
+def load(workspace: Path) -> tuple[Eara, list[str]]:
+    """Return the merged settings in the current dialect, and the keys that are not enforced."""
     file = workspace / FILE_NAME
     if not file.exists():
         raise InputError(f"{file} does not exist; it names the metric, gates and editable files")
@@ -41,7 +42,7 @@ def load(workspace: Path) -> tuple[Version2 | TrainingDialect, list[str]]:
     data = parse_yaml(text, file)
     # Let the metric's type decide the dialect, because real files mix the two whatever version
     # they claim.
-    dialect = TrainingDialect if isinstance(data.get("metric"), str) else Version2
+    dialect = TrainingDialect if isinstance(data.get("metric"), str) else Eara
     # Validate the file alone first, so that an error can name its line.
     unmerged = parse(dialect, text, file)
 
@@ -54,7 +55,9 @@ def load(workspace: Path) -> tuple[Version2 | TrainingDialect, list[str]]:
         error = invalid.errors()[0]
         key = ".".join(str(part) for part in error["loc"])
         raise InputError(f"{file}: with its overrides, {key}: {error['msg']}") from None
-    not_enforced = _unknown_keys(settings) + _overruled_keys(settings, merged)
+    not_enforced = _take_unknown_keys(settings) + _overruled_keys(settings, merged)
+    if isinstance(settings, TrainingDialect):
+        settings = settings.converted()
     return settings, list(dict.fromkeys(not_enforced))
 
 
@@ -70,18 +73,19 @@ def merge(under: Any, over: Any) -> Any:
     return under if over is None else over
 
 
-def _unknown_keys(section: BaseModel, prefix: str = "") -> list[str]:
-    """List the keys that ask for something which this loop knows nothing about."""
+def _take_unknown_keys(section: BaseModel, prefix: str = "") -> list[str]:
+    """Take out the keys that this loop knows nothing about, and list those that are on."""
     keys = []
     extras = section.model_extra or {}
     for key, value in extras.items():
         # The commit gate is always on, and FIXED deals with its keys.
         if not _is_switched_off(value) and prefix + key != "review.commit_gate":
             keys.append(prefix + key)
+    extras.clear()
     for key in type(section).model_fields:
         value = getattr(section, key)
         if isinstance(value, BaseModel) and key != "strictness":
-            keys += _unknown_keys(value, f"{prefix}{key}.")
+            keys += _take_unknown_keys(value, f"{prefix}{key}.")
     return keys
 
 
@@ -91,7 +95,7 @@ def _is_switched_off(value: Any) -> bool:
     return isinstance(value, dict) and value.get("enabled") is False
 
 
-def _overruled_keys(settings: Eara, merged: dict[str, Any]) -> list[str]:
+def _overruled_keys(settings: SharedKeys, merged: dict[str, Any]) -> list[str]:
     """List the keys that try to change what the loop always does."""
     keys = []
     for key, fixed_value in FIXED.items():

@@ -10,8 +10,7 @@ from harness.errors import InputError
 from harness.runs import judges
 from harness.workspace import Workspace
 
-from ..repository import covers
-from ..settings import Gate
+from ..settings import Gate, covers
 from .keys import Eara
 from .reader import FILE_NAME
 

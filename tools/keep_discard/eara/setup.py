@@ -1,7 +1,8 @@
 """Turn eara.yaml, the task and the flags into the loop's settings."""
 
+import json
 import os
-import shlex
+import re
 import textwrap
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -10,20 +11,33 @@ from typing import Any
 
 from markdown_it import MarkdownIt
 
-from harness.errors import InputError
+from harness.errors import InputError, ToolError
+from harness.formats.inputs import read_text
 from harness.runs.context import Context
 from harness.runs.plan import Plan
+from harness.workspace import Workspace
 
-from ..command_metric import MetricCommand
+from ..command_metric import NUMBER, MetricCommand
 from ..records import read_records
-from ..settings import Gate, Rule, Settings, Stop
-from .goal_files import goal_files
-from .keys import STANDARD_GATES, Eara, Sampling, TrainingDialect, Version2
+from ..settings import Gate, Rule, Settings, Stop, Threshold
+from .keys import STANDARD_GATES, Eara, Kaggle, Metric, Parallel, RunPod, Sampling, Training
 from .reader import FILE_NAME, load
 from .review import review_of
 from .scope import Scope, globs_inside, must_be_inside, scope_of
-from .thresholds import thresholds_of, value_names
-from .workers import parallel_of
+
+CONDITION = re.compile(r"\s*(?P<operator><=|>=|==|!=|<|>)\s*(?P<bound>[\w.+/-]+)\s*")
+DEFAULT_INSTRUCTIONS = "program.md"
+# Such a file is often written for an agent that runs the whole loop by itself.
+PREFACE = "The user wrote this in {name}. Code does any running, logging and committing in it."
+# These keys of a notebook's kernel-metadata.json are passed on. We set the others.
+KEPT_METADATA = (
+    "dataset_sources",
+    "competition_sources",
+    "kernel_sources",
+    "model_sources",
+    "enable_internet",
+    "docker_image",
+)
 
 
 @dataclass(frozen=True)
@@ -33,7 +47,7 @@ class Setup:
     `settings` has no metric functions yet, because those need a run to start their commands in.
     """
 
-    file: Version2 | TrainingDialect
+    file: Eara
     settings: Settings
     metric: MetricCommand | None
     holdout: MetricCommand | None
@@ -68,36 +82,41 @@ def read_setup(plan: Plan, flags: dict[str, Any]) -> Setup:
         raise InputError(f"{root / FILE_NAME}: `mode: loop` needs a `metric`")
 
     gates = _gates(file)
-    metric: MetricCommand | None = None
-    holdout: MetricCommand | None = None
-    rule = Rule()
+    keys = file.metric
     units: tuple[str, ...] = ()
-    if file.mode == "execution" or not file.metric:
+    if file.mode == "execution" or not keys:
         units = _units(plan.task.text)
-        if file.metric:
+        if keys:
             not_enforced.append("metric (execution mode has none)")
-    else:
-        metric, holdout, rule = _metric(file)
-        if isinstance(file, Version2) and file.metric.direction == "pass":
-            # A metric that only passes or fails is one more gate.
-            gates.append(Gate("metric", metric.command))
-            if holdout:
-                not_enforced.append("metric.holdout_command")
-            metric = None
-            holdout = None
+        keys = None
+    elif keys.direction == "pass":  # A metric that only passes or fails is one more gate.
+        gates.append(Gate("metric", keys.collect_command))
+        if keys.holdout_command:
+            not_enforced.append("metric.holdout_command")
+        keys = None
 
+    thresholds = _thresholds(file)
+    metric = holdout = None
+    rule = Rule()
     commands = list(gates)
-    if metric:
+    if keys:
+        metric = _command(keys, thresholds)
         commands.append(Gate("metric", metric.command))
-    sampling = _sampling(file)
+        if keys.holdout_command:
+            holdout = MetricCommand(keys.name, keys.holdout_command, keys.timeout_seconds)
+        rule = Rule(
+            higher_is_better=keys.direction == "higher",
+            baseline_samples=keys.repeats,
+            min_gain=keys.min_gain,
+            vary_seed=keys.vary_seed,
+            keep_simpler=file.loop.keep_simpler,
+        )
+
+    sampling = file.metric or Sampling()
     secret = globs_inside(root, sampling.hidden, "hidden")
     holdout_command = holdout.command if holdout else None
     scope = scope_of(file, root, commands, holdout_command, secret, plan.policy.may_change())
-    instructions = goal_files(file, plan.workspace)
-    time_budget = None
-    if metric and isinstance(file, TrainingDialect):
-        time_budget = 60 * file.time_budget_minutes
-
+    instructions = _goal_files(file, plan.workspace)
     banned_phrases: tuple[str, ...] = ()
     if file.framing.verify_framing_on_commit:
         banned_phrases = tuple(file.framing.project_is_not)
@@ -124,70 +143,95 @@ def read_setup(plan: Plan, flags: dict[str, Any]) -> Setup:
         description="\n".join([*descriptions, *instructions.values()]),
         apply=flags.get("apply", False),
         results_file=_results_file(file, root),
-        results_dialect="ml" if isinstance(file, TrainingDialect) else "v2",
+        results_dialect="ml" if isinstance(file.metric, Training) else "v2",
         start_from=flags.get("from"),
-        thresholds=thresholds_of(file),
-        time_budget=time_budget,
+        thresholds=thresholds,
+        time_budget=60 * keys.time_budget_minutes if isinstance(keys, Training) else None,
         feedback_files=globs_inside(root, sampling.feedback_files, "feedback_files"),
         probe=file.probe,
         compare_at_end=True,
-        parallel=parallel_of(file, root, flags.get("workers")),
+        parallel=_parallel(file, root, flags.get("workers")),
     )
     return Setup(file, settings, metric, holdout, scope, not_enforced)
 
 
-def _metric(file: Version2 | TrainingDialect) -> tuple[MetricCommand, MetricCommand | None, Rule]:
-    """Return the metric, the holdout if there is one, and the rule for what counts as a gain."""
-    sampling = _sampling(file)
-    if isinstance(file, TrainingDialect):
-        direction = file.metric_direction
-        command, results_file = _training_run(file)
-        metric = MetricCommand(
-            name=file.metric,
-            command=command,
-            # Allow twice the budget, because start-up and evaluation come on top of training.
-            timeout=2 * 60 * file.time_budget_minutes,
-            is_training=True,
-            results_file=results_file,
-            log_file=file.local.log_file,
-        )
-    else:
-        assert file.metric
-        keys = file.metric
-        direction = keys.direction
-        metric = MetricCommand(keys.name, keys.collect_command, keys.timeout_seconds)
-    metric = replace(metric, other_values=value_names(thresholds_of(file)))
-    holdout = None
-    if sampling.holdout_command:
-        holdout = MetricCommand(metric.name, sampling.holdout_command, metric.timeout)
-    rule = Rule(
-        higher_is_better=direction == "higher",
-        baseline_samples=sampling.repeats,
-        min_gain=sampling.min_gain,
-        vary_seed=sampling.vary_seed,
-        keep_simpler=file.loop.keep_simpler,
+def _command(keys: Metric, thresholds: tuple[Threshold, ...]) -> MetricCommand:
+    """The command has to report each value that a threshold names, too."""
+    names = []
+    for threshold in thresholds:
+        names += [side for side in (threshold.value, threshold.bound) if isinstance(side, str)]
+    others = tuple(dict.fromkeys(names))
+    command = MetricCommand(
+        keys.name, keys.collect_command, keys.timeout_seconds, other_values=others
     )
-    return metric, holdout, rule
+    if not isinstance(keys, Training):
+        return command
+    return replace(
+        command, is_training=True, results_file=keys.results_file, log_file=keys.log_file
+    )
 
 
-def _training_run(file: TrainingDialect) -> tuple[str, str]:
-    """Return the command and its results file. A back end's own keys win over `local`."""
-    command = file.local.command or f"python {shlex.quote(file.train_script or '')}"
-    results_file = file.local.results_file
-    if file.compute.lower() == "runpod":
-        if file.runpod.script_path:
-            command = f"python {shlex.quote(file.runpod.script_path)}"
-        results_file = file.runpod.results_file or results_file
+def _thresholds(file: Eara) -> tuple[Threshold, ...]:
+    """Read the gates like `{metric: memory_gb, threshold: "< 40"}`. Preflight names bad ones."""
+    thresholds = []
+    for gate in file.gates.threshold_gates:
+        if condition := CONDITION.fullmatch(gate.threshold):
+            operator, bound = condition["operator"], condition["bound"]
+            if re.fullmatch(NUMBER, bound, re.IGNORECASE):
+                bound = float(bound)
+            thresholds.append(Threshold(gate.name, gate.metric, operator, bound, gate.required))
+    return tuple(thresholds)
+
+
+def _goal_files(file: Eara, workspace: Workspace) -> dict[str, str]:
+    """Return the text of each file in which the user says more about the goal, by its name."""
+    root = workspace.root
+    sources = [*file.source_files, file.train_script]  # These are to be improved, not obeyed.
+    names = []
+    if file.instructions:
+        names.append(must_be_inside(root, file.instructions, "instructions"))
+    elif (root / DEFAULT_INSTRUCTIONS).is_file() and DEFAULT_INSTRUCTIONS not in sources:
+        names.append(DEFAULT_INSTRUCTIONS)
+    contract = file.review.contract_negotiation
+    if contract.enabled and (root / contract.contract_file).is_file():
+        names.append(must_be_inside(root, contract.contract_file, "contract_file"))
+
+    texts = {}
+    for name in names:
+        try:
+            text = read_text(workspace.resolve(root / name))
+        except ToolError as error:
+            raise InputError(f"{root / FILE_NAME}: {error}") from None
+        texts[name] = f"{PREFACE.format(name=name)}\n\n{text.strip()}"
+    return texts
+
+
+def _parallel(file: Eara, root: Path, flag: int | None) -> Parallel:
+    """The flag wins over `parallel.workers`, and that over `instance_count`."""
+    workers = flag or file.parallel.workers
+    if workers is None and file.loop.collaborative.enabled:
+        workers = file.loop.collaborative.instance_count
+    rented: Kaggle | RunPod | None = None
     if file.compute.lower() == "kaggle":
-        results_file = results_file or "results.json"
-    return command, results_file
+        metadata = _notebook_metadata(root, file.kaggle.notebook_dir)
+        rented = file.kaggle.model_copy(update={"metadata": metadata})
+    if file.compute.lower() == "runpod":
+        rented = file.runpod
+    return Parallel.model_validate(dict(file.parallel, workers=workers, rented=rented))
 
 
-def _sampling(file: Version2 | TrainingDialect) -> Sampling:
-    """Return the keys that stand under `metric` in one dialect, and at the top in the other."""
-    if isinstance(file, TrainingDialect):
-        return file
-    return file.metric or Sampling()
+def _notebook_metadata(root: Path, notebook_dir: str) -> dict[str, object]:
+    name = must_be_inside(root, f"{notebook_dir}/kernel-metadata.json", "kaggle.notebook_dir")
+    file = root / name
+    if not file.is_file():
+        return {}
+    try:
+        metadata = json.loads(read_text(file))
+    except ValueError as error:
+        raise InputError(f"{file} is not JSON: {error}") from None
+    if not isinstance(metadata, dict):
+        raise InputError(f"{file} must hold a JSON object")
+    return {key: metadata[key] for key in KEPT_METADATA if key in metadata}
 
 
 def _gates(file: Eara) -> list[Gate]:
@@ -201,13 +245,13 @@ def _gates(file: Eara) -> list[Gate]:
     return gates
 
 
-def _stop(file: Version2 | TrainingDialect, flags: dict[str, Any]) -> Stop:
+def _stop(file: Eara, flags: dict[str, Any]) -> Stop:
     """Build the stop rule. The flags win over the file, even over `never_stop`."""
     stop = Stop(gate_failures=None)
     if not file.loop.behavior.never_stop:
         limits = file.loop.termination
         target = limits.metric_target
-        if target is None and isinstance(file, Version2) and file.metric:
+        if target is None and file.metric:
             target = file.metric.target
         stop = Stop(limits.max_iterations, target, limits.time_budget_minutes, limits.plateau)
     if file.loop.max_failures:
