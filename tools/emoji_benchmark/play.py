@@ -203,7 +203,7 @@ class _Game:
                 outcome = "unusable"
             error = str(failure)
 
-        messages = conversation.history.transcript.messages
+        messages = conversation.history.messages
         return {
             "backend": backend.spec,
             "outcome": outcome,

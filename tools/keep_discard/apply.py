@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 
 from harness.errors import ToolError
-from harness.files import tree
 from harness.runs.context import Context
+from harness.workspace import walk
 
 from .study import Study
 
@@ -58,7 +58,7 @@ def _copy_whole(study: Study, commit: str, names: list[str]) -> None:
         if workspace.resolve(source / name, write=True) != source / name:
             raise ToolError(f"{name} has become a link")
         # A folder that gives way to a file has to go, and git names only the files in it.
-        for inner, entry in tree.walk(source / name):
+        for inner, entry in walk(source / name):
             if entry.is_dir(follow_symlinks=False):
                 folders.append(f"{name}/{inner}")
     kept = study.repository.unseen / "kept"

@@ -10,8 +10,7 @@ from pathlib import Path
 from harness import logger
 from harness.errors import ToolError
 from harness.files import tree
-from harness.files.secret_files import is_secret_name
-from harness.workspace import NOT_WALKED, Workspace, is_walked
+from harness.workspace import NOT_WALKED, Workspace, is_secret_name, is_walked
 
 from .git import names_in, run_git
 from .hidden import hidden_names

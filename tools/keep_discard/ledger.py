@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness.errors import InputError
 from harness.formats.inputs import read_text
-from harness.text import one_line
+from harness.text import one_line, spreadsheet_cell
 
 from .records import Record
 from .settings import Settings
@@ -204,7 +204,6 @@ def _commit_cell(record: Record) -> str:
 def _cell(text: str, column: str) -> str:
     # Replace double quotes. The format has no quoting, but many readers would take them for it.
     cell = one_line(text, 1000).replace('"', "'")
-    # Put an apostrophe before anything that a spreadsheet would run as a formula.
-    if column in PROSE_COLUMNS and cell.startswith(("=", "+", "-", "@")):
-        cell = "'" + cell
+    if column in PROSE_COLUMNS:
+        cell = spreadsheet_cell(cell)
     return cell or "-"

@@ -12,9 +12,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from harness.errors import ToolError
-from harness.files.secret_files import is_secret_name
 from harness.files.tree import mirror, remove
 from harness.runs.context import Context
+from harness.workspace import is_secret_name
 
 from .git import EXCLUDES, make_repository, names_in, run_git
 from .settings import Settings, covers, lies_in

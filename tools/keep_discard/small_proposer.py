@@ -22,9 +22,9 @@ def ask_for_a_change(conversation: Conversation, settings: Settings, prompt: str
     files = _quoted_files(conversation, settings)
     if files:
         prompt = "\n\n".join([prompt, *files, wording["edit_now"]])
-    before = conversation.workspace.scan()
+    before = tree.scan_workspace(conversation.workspace)
     answer = conversation.ask(prompt, timeout)
-    if tree.written(before, conversation.workspace.scan()):
+    if tree.written(before, tree.scan_workspace(conversation.workspace)):
         return answer
     return conversation.ask(wording["reminder"], timeout)
 
@@ -33,7 +33,7 @@ def _quoted_files(conversation: Conversation, settings: Settings) -> list[str]:
     """Read the editable files if they are short. This goes through the gate, like any call."""
     workspace = conversation.workspace
     sizes = {}
-    for name, stamp in sorted(workspace.scan().items()):
+    for name, stamp in sorted(tree.scan_workspace(workspace).items()):
         if settings.may_change(name) and not stamp.is_folder:
             sizes[name] = stamp.size
     if "read_file" not in conversation.allowed_tools or sum(sizes.values()) > MAX_QUOTED_BYTES:

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from harness.errors import InputError
-from harness.files.secret_files import is_secret_name
+from harness.workspace import is_secret_name
 
 from ..git import make_repository, names_in, run_git
 from ..study import Study
