@@ -48,8 +48,7 @@ RISK = "medium"
 
 
 def check(plan: Plan, **flags: Any) -> list[str]:
-    from .preflight import preflight
-    from .research import Research
+    from .research import Research, check_approval, preflight
 
     return preflight(plan, Research.of(plan, **flags))
 
@@ -59,8 +58,7 @@ def execute(context: Context, **flags: Any) -> str:
     from ..keep_discard.settings import Settings, Stop
     from .findings import headline, publish
     from .metric import RULES, Benchmark, veto
-    from .preflight import check_approval
-    from .research import Research
+    from .research import Research, check_approval, preflight
 
     research = Research.of(context.plan, **flags)
     check_approval(context, research)

@@ -22,7 +22,6 @@ from harness.runs.context import Context
 from . import prompts, score
 from .backends import Backend
 from .cases import Case
-from .progress import CallCounter
 from .prompts import Reply, Role
 from .score import Answer, Puzzle
 from .settings import Settings
@@ -216,3 +215,24 @@ class _Game:
 
 def _prompt_hash(backend: Backend, prompt: str) -> str:
     return hashlib.sha256(ascii([backend.spec, prompt]).encode()).hexdigest()[:16]
+
+
+class CallCounter:
+    """Counts a sample's finished calls. The console draws the counts as a progress bar."""
+
+    def __init__(self, context: Context, sample_name: str, total: int) -> None:
+        self._context = context
+        self._title = f"calls for {sample_name}"
+        self._total = total
+        self._done = 0
+        self._lock = threading.Lock()
+
+    def start(self) -> None:
+        """Show the empty bar, since the first reply may be minutes away."""
+        self.advance(0)
+
+    def advance(self, calls: int) -> None:
+        """Add calls that have finished or will not be made. Any thread may do so."""
+        with self._lock:  # Report inside the lock, or the counts could arrive out of order.
+            self._done += calls
+            self._context.count(self._title, self._done, self._total)

@@ -1,22 +1,31 @@
-"""Ask independent checkers about a candidate, each in a fresh conversation and its own copy."""
+"""Ask independent checkers about a candidate, each in a fresh conversation and its own copy.
 
+What a checker says about the files is compared with the files themselves.
+"""
+
+import random
 import re
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from harness.deadline import run_in_parallel
-from harness.errors import ModelFailure
+from harness.errors import ModelFailure, ToolError
 from harness.globs import matches
 from harness.models.json_reply import extract_json
 from harness.models.structured import ask_for
 from harness.runs.services import Conversation
+from harness.text import clip, decode_text, one_line
 from harness.workspace import Workspace
 
-from . import evidence, prompts
-from .records import Discard
+from . import prompts
+from .records import Discard, save_artifact
 from .settings import Review
+from .study import Study
 from .worker import Worker
 
 Check = dict[str, Any]  # One checker's answer has a role, an id, a verdict and findings.
@@ -32,6 +41,8 @@ FINDING: dict[str, Any] = {
 }
 FILE_SIZE = {"file_lines": {"type": "integer", "description": "how many lines that file has"}}
 VERDICTS = {"PASS": "PASS", "ISSUES": "ISSUES", "REJECT": "REJECT", "FAIL": "REJECT"}
+MAX_LINE_CHARS = 200
+MAX_CONTRACT_CHARS = 4_000
 
 
 def reply_schema(review: Review) -> dict[str, Any]:
@@ -143,7 +154,7 @@ class Panel:
         verify = partial(self._verify_reply, conversation.workspace)
         try:
             if role in self.reviewers and question_count:
-                evidence.calibrate(conversation, self._changed, question_count, seed=self._tree)
+                _calibrate(conversation, self._changed, question_count, seed=self._tree)
             schema = reply_schema(self._review)
             is_small = conversation.model.is_small
             read = _json_or_words if is_small else extract_json
@@ -168,7 +179,7 @@ class Panel:
         if verdict == "ISSUES" and not reply.get("findings"):
             raise ValueError("ISSUES needs at least one finding")
         for finding in reply.get("findings", []):
-            evidence.verify_finding(self._review, workspace, finding)
+            _verify_finding(self._review, workspace, finding)
 
 
 def _json_or_words(reply: str) -> Any:
@@ -217,3 +228,102 @@ def _describe_finding(finding: dict[str, Any]) -> str:
     if finding["problem"]:
         parts.append(finding["problem"])
     return " ".join(parts)
+
+
+class Question(NamedTuple):
+    file: str
+    line: str
+    next_line: str  # the right answer
+
+
+def _verify_finding(review: Review, workspace: Workspace, finding: dict[str, Any]) -> None:
+    """Raise ValueError if the finding's line, quote or size does not fit the file that it names."""
+    name = finding.get("file", "")
+    line = int(finding.get("line") or 0)
+    quote = finding.get("quote", "").strip()
+    lines = _read_lines(workspace, name)
+    where = f"'{name}'"
+    if review.verify_sizes:
+        # A last newline leaves an empty line here, which a checker may count or not.
+        sizes = {len(lines), len(lines) - lines[-1:].count("")}
+        if not lines or finding.get("file_lines") not in sizes:
+            raise ValueError(f"`file_lines` must be the number of lines in '{name}'")
+    if review.verify_lines:
+        if not 1 <= line <= len(lines):
+            raise ValueError(f"'{name}' has no line {line}")
+        last_line = line + quote.count("\n")
+        lines = lines[line - 1 : last_line]
+        where += f" at line {line}"
+    if review.verify_quotes:
+        text = _single_spaced(" ".join(lines))
+        if not quote or _single_spaced(quote) not in text:
+            raise ValueError(f"the quote '{one_line(quote, 80)}' is not in {where}")
+
+
+def _calibrate(conversation: Conversation, files: list[str], count: int, seed: str) -> None:
+    """Have a reviewer copy `count` lines from the files. One miss raises ValueError.
+
+    This shows that the reviewer reads the files. It does not show that it judges them well.
+    """
+    possible = []
+    for name in files:
+        possible += _questions_about(conversation.workspace, name)
+    questions = random.Random(seed).sample(possible, min(count, len(possible)))
+    if not questions:
+        return
+    prompt = "Calibration. Read the files, and copy the next non-blank line after each of these:"
+    for question in questions:
+        prompt += f"\n- in {question.file}, after: {question.line[:MAX_LINE_CHARS]}"
+    reply = ask_for(conversation, prompt, {"answers": ["str"]})
+    answers = [answer.strip() for answer in reply["answers"]]
+    expected = [question.next_line for question in questions]
+    if answers != expected:
+        raise ValueError("it failed calibration: it misquoted the files")
+
+
+def _questions_about(workspace: Workspace, name: str) -> list[Question]:
+    """Ask only about lines that occur once, so that each question has one right answer."""
+    lines = [line for line in _read_lines(workspace, name) if line]
+    occurrences = Counter(lines)
+    questions = []
+    for line, next_line in pairwise(lines):
+        if occurrences[line] == 1 and len(next_line) < MAX_LINE_CHARS:
+            questions.append(Question(name, line, next_line))
+    return questions
+
+
+def _read_lines(workspace: Workspace, name: str) -> list[str]:
+    """Return the stripped lines. A file that is missing, binary or off limits has none."""
+    try:
+        text = decode_text(workspace.resolve(name).read_bytes())
+    except (ToolError, OSError):
+        return []
+    if not text:
+        return []
+    return [line.strip() for line in text.removeprefix("\ufeff").split("\n")]
+
+
+def _single_spaced(text: str) -> str:
+    return " ".join(text.split())
+
+
+def contract_for(study: Study, goal: str, folder: Path) -> str:
+    """Agree once on a goal's acceptance criteria: one conversation drafts, and another amends."""
+    context, review = study.context, study.settings.review
+    if not review or not review.negotiates_contract:
+        return ""
+
+    def ask(role: str, prompt: str) -> str:
+        system = prompts.contract_system(role, review.full_protocol)
+        conversation = context.conversation(role, system=system, model=review.model)
+        return clip(conversation.ask(prompt).strip(), MAX_CONTRACT_CHARS)
+
+    def negotiate() -> dict[str, str]:
+        context.progress("agreeing on a contract")
+        draft = ask("contract_author", goal)
+        text = ask("contract_reviewer", f"{goal}\n\nThe draft:\n{draft}")
+        save_artifact(context, folder / "contract.md", text + "\n")
+        return {"text": text}
+
+    with study.negotiating:
+        return str(study.recall("contract", negotiate, goal=goal)["text"])

@@ -9,7 +9,6 @@ from harness.errors import WorkerLost
 from harness.text import one_line, printable
 
 from . import checkers, guards, prompts
-from .contract import contract_for
 from .history import History, diffs_of
 from .proposer import earlier_base, propose
 from .records import Discard, Record, format_value, last_keep, save_artifact
@@ -50,7 +49,7 @@ class Experiment:
         """
         record = self.record
         self.artifacts.mkdir(parents=True, exist_ok=True)
-        contract = contract_for(self.study, self.goal, self.folder)
+        contract = checkers.contract_for(self.study, self.goal, self.folder)
         self.goal = prompts.with_contract(self.goal, contract)
         self.earlier_diffs |= history.inherited_diffs
         prompt = prompts.proposal(self.goal, self.study.settings, self.records, history)

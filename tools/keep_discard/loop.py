@@ -17,7 +17,7 @@ from harness.errors import Halt, InputError, ModelFailure, ToolError
 from harness.runs.context import Context
 from harness.text import one_line
 
-from . import apply, earlier, headline, history, ledger, noise, summary
+from . import apply, history, ledger, noise, summary
 from .baseline import measure_baseline
 from .experiment import Experiment
 from .pool import Pool, end_pods_left_behind
@@ -49,9 +49,9 @@ def run_loop(context: Context, settings: Settings) -> Result:
     repository = Repository(context, settings)
     try:
         settings = _with_nested_repositories_protected(settings, repository)
-        if not context.logged(earlier.START_NOTE):
+        if not context.logged(history.START_NOTE):
             _begin(context, settings, repository.branch)
-        start = context.logged(earlier.START_NOTE)[0]
+        start = context.logged(history.START_NOTE)[0]
         return Loop(Study(context, settings, repository, Path(start["output"])), start).run()
     finally:
         repository.close()
@@ -73,8 +73,8 @@ class Loop:
             self.workspace_commit = repository.starting_point()
             self.origin = self.workspace_commit
             if start.get("start_from"):
-                run = earlier.find(context.plan, start["start_from"])
-                self.origin = earlier.take_over(repository, run, self.workspace_commit)
+                run = history.find_run(context.plan, start["start_from"])
+                self.origin = history.take_over(repository, run, self.workspace_commit)
                 context.progress(f"starting from the best of run {run.folder.name}")
         repository.open(study.records[-1].commit if study.records else self.origin)
         self.pool = Pool(study)
@@ -90,8 +90,8 @@ class Loop:
                 else:
                     self._measure_baseline()
                 reason = self._reason_to_stop() or self._run_experiments()
-                if headline.needs_comparison(self.study):
-                    self.pool.alone(headline.compare_with_baseline)
+                if summary.needs_comparison(self.study):
+                    self.pool.alone(summary.compare_with_baseline)
         except ENDINGS as ending:
             if self.study.records:
                 self._finish(one_line(str(ending)))
@@ -271,7 +271,7 @@ def _begin(context: Context, settings: Settings, branch: str) -> None:
     output = settings.output_dir / name
     start: dict[str, Any] = {"earlier": history.from_ledger(settings.results_file)}
     if settings.start_from:
-        run = earlier.find(context.plan, settings.start_from, context.run_id)
+        run = history.find_run(context.plan, settings.start_from, context.run_id)
         start = {
             "start_from": run.folder.name,
             "earlier": run.history[-history.ROWS :],
@@ -280,7 +280,7 @@ def _begin(context: Context, settings: Settings, branch: str) -> None:
         }
     save_artifact(context, output / ".gitignore", "*\n")
     save_artifact(context, output / "config.json", _config(context, settings, branch))
-    context.log(earlier.START_NOTE, output=output, **start)
+    context.log(history.START_NOTE, output=output, **start)
 
 
 def _config(context: Context, settings: Settings, branch: str) -> dict[str, Any]:

@@ -16,9 +16,8 @@ from harness.files.tree import mirror, remove
 from harness.runs.context import Context
 from harness.workspace import is_secret_name
 
-from .git import EXCLUDES, make_repository, names_in, run_git
+from .git import EXCLUDES, UserRepository, make_repository, names_in, run_git
 from .settings import Settings, covers, lies_in
-from .user_repository import UserRepository
 
 PRIVATE = "scratch/repository.git"  # in a run's folder
 UNTRACKED = ("--others", "--exclude-standard", *EXCLUDES)

@@ -10,8 +10,7 @@ from statistics import mean
 from harness.errors import ToolError
 
 from . import guards, noise, simplicity
-from .checkout import Checkout
-from .pairs import Pairs
+from .checkout import Checkout, Pairs
 from .records import Discard, Record, format_value
 from .settings import Measurement, Metric, Sample, covers
 from .worker import Reference, Worker

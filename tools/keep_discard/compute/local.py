@@ -8,8 +8,7 @@ from harness.sandbox.processes import Finished
 
 from ..folders import standing_in
 from ..study import Study
-from .jobs import Executor, Job, Result
-from .timed import read_ending, timed
+from .jobs import Executor, Job, Result, read_ending, timed
 
 # Only a command that starts in the checkout can remove the file that was put there for it.
 IN_THE_CHECKOUT = """sh -c 'rm -- "$0" && exec "$@"'"""
