@@ -76,6 +76,9 @@ def test_what_is_not_enforced_is_named(lab, keys, named):
         ({"link_paths": ["data"]}, "data is not on disk"),
         ({"metric": {"hidden": ["tset.jsonl"]}}, "no file on disk matches tset.jsonl"),
         ({"gates": {"small": {"metric": "size", "threshold": 3}}}, "must be an operator"),
+        ({"gates": {"build": {"command": "pip install -q -e ."}}}, "Take the install out"),
+        ({"gates": {"test": {"command": "pip install '.[dev]' && pytest"}}}, "Take the install"),
+        ({"gates": {"test": {"command": "pip install -e . && tox -t a"}}}, "Take the install"),
     ],
 )
 def test_what_cannot_be_done_warns_a_dry_run_and_stops_a_real_one(lab, keys, problem):
@@ -111,11 +114,18 @@ def test_a_mistake_is_refused_with_its_place(lab, keys, problem):
     assert ran.code == 2 and re.search(problem, ran.err)
 
 
-def test_an_unreadable_advisory_threshold_stops_nothing(lab):
+def test_a_local_install_and_an_unreadable_advisory_threshold_stop_nothing(lab):
     small = {"metric": "size", "threshold": "small", "required": False}
-    lab.eara(gates={"small": small})
+    lab.eara(gates={"build": {"command": ": pip install --target lib ."}, "small": small})
     ran = lab.run()
     assert ran.code == 0 and "must be an operator" in ran.err
+
+
+@pytest.mark.real
+def test_an_install_is_left_to_the_sandbox_where_there_is_one(lab):
+    lab.project.configure(policy={"sandbox": "auto"})
+    lab.eara(gates={"build": {"command": ": pip install -e ."}})
+    assert lab.run().code == 0
 
 
 def test_the_keys_of_the_ultra_profile_that_code_can_enforce_get_no_warning(lab):

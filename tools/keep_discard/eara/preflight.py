@@ -22,6 +22,14 @@ from .setup import CONDITION, Setup, read_setup
 
 BACK_ENDS = ("local", "kaggle", "runpod")
 MAX_NAMES = 20
+# These install the project itself, unless they are told to put it into the checkout.
+INSTALLS_PROJECT = re.compile(
+    r"""\bpip[\d.]* +install\b[^;&|]* (-e|--editable\b|["']?\.(/|\[|["']|\s|$))"""
+    r"|\bsetup\.py +(develop|install)\b"
+)
+INSTALLS_LOCALLY = re.compile(
+    r"-m +venv\b|\buv +venv\b|\bvirtualenv |\binstall\b[^;&|]* (--target|--prefix|-t)\b"
+)
 
 
 def preflight(plan: Plan, flags: dict[str, Any]) -> list[str]:
@@ -31,6 +39,8 @@ def preflight(plan: Plan, flags: dict[str, Any]) -> list[str]:
     for warning in _warnings(setup):
         plan.warnings.append(f"{FILE_NAME}: {warning}")
     obstacles = _worker_obstacles(plan, setup.file.compute, settings.parallel) + _obstacles(setup)
+    if settings.parallel.is_remote or not plan.sandbox.confines():
+        obstacles += _shared_installs(setup)
     for obstacle in obstacles:
         plan.need(f"{FILE_NAME}: {obstacle}")
 
@@ -126,6 +136,23 @@ def _threshold_problems(setup: Setup, required: bool) -> list[str]:
         elif not setup.metric:
             found.append(f"gates.{gate.name} reads the metric's output, and no metric is measured")
     return found
+
+
+def _shared_installs(setup: Setup) -> list[str]:
+    """Outside a sandbox, a command could install the project where all checkouts find it."""
+    commands = [gate.command for gate in setup.settings.gates]
+    commands += [metric.command for metric in (setup.metric, setup.holdout) if metric]
+    if any(INSTALLS_LOCALLY.search(command) for command in commands):
+        return []
+    obstacles = []
+    for command in commands:
+        if INSTALLS_PROJECT.search(command):
+            obstacles.append(
+                f"`{command}` would install each experiment into your own environment, where it"
+                " replaces the one that it is compared with. Take the install out, and run"
+                " `pip install -e .` once yourself: imports are then led to each candidate"
+            )
+    return obstacles
 
 
 def _worker_obstacles(plan: Plan, compute: str, parallel: Parallel) -> list[str]:
