@@ -8,7 +8,7 @@ from typing import Any, Literal
 from harness.approval import BY_NOBODY
 from harness.errors import ToolError
 from harness.events import Event, of_type
-from harness.files import advice, archive
+from harness.files import advice, archive, tree
 from harness.files.record import diff_of
 from harness.files.version import Version
 from harness.files.writing import missing_folders
@@ -111,6 +111,17 @@ class Context:
         self.deadline.check()
         file = workspace.resolve(workspace.root / name, write=True)
         self._services.changes.write(file, name, content, mode=mode)
+
+    def copy_in(self, workspace: Workspace, names: Iterable[str], folder: Path) -> None:
+        """Make these names in a workspace what they are in `folder`: all of them, or none."""
+        self.deadline.check()
+        wanted, sources, real = {}, {}, tree.RealFolders(folder)
+        for name in names:
+            new = Version.at(folder / name) if real.stamp_at(folder / name) else None
+            wanted[workspace.resolve(workspace.root / name, write=True)] = new
+            if new:
+                sources[new.fingerprint] = folder / name
+        self._services.changes.apply(wanted, sources.__getitem__, workspace.name)
 
     def diff(self, path: str | Path, content: str) -> str:
         """What `write` would change, for a preview."""
