@@ -48,7 +48,7 @@ RISK = "medium"
 
 
 def check(plan: Plan, **flags: Any) -> list[str]:
-    from .research import Research, check_approval, preflight
+    from .research import Research, preflight
 
     return preflight(plan, Research.of(plan, **flags))
 
@@ -58,7 +58,7 @@ def execute(context: Context, **flags: Any) -> str:
     from ..keep_discard.settings import Settings, Stop
     from .findings import headline, publish
     from .metric import RULES, Benchmark, veto
-    from .research import Research, check_approval, preflight
+    from .research import Research, check_approval
 
     research = Research.of(context.plan, **flags)
     check_approval(context, research)
