@@ -1,4 +1,4 @@
-# Every key is optional; docs/config.md lists them all. Paths start at this file's folder.
+# Every key is optional; docs/reference.md lists them all. Paths start at this file's folder.
 
 model:
   # The first of OpenAI, Anthropic, Gemini and OpenRouter whose key is set; else SmolLM3-3B,

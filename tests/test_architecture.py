@@ -150,8 +150,8 @@ def test_only_the_command_line_touches_signals_streams_and_the_environment():
 
 
 def test_tools_use_the_documented_context_alone():
-    page = (ROOT / "docs/tools.md").read_text()
-    documented = set(re.findall(r"`(\w+)[(`]", page.partition("## The context")[2])) - {"run"}
+    page = (ROOT / "docs/extending.md").read_text().partition("\n## MCP")[0]
+    documented = set(re.findall(r"`(\w+)[(`]", page.partition("### The context")[2]))
     used = set()
     for file in TOOLS:
         used.update(re.findall(r"(?<!harness\.)context\.(\w+)", file.read_text()))

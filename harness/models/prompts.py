@@ -1,7 +1,7 @@
 """All that the harness itself says to a model.
 
 Small models copy any sample text that they are shown, so these prompts hold none. Measure every
-change with the errands (docs/errands.md): wording that reads better often works worse.
+change with the errands (docs/measurements.md): wording that reads better often works worse.
 """
 
 import json

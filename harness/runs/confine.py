@@ -13,7 +13,7 @@ from harness.sandbox.git import Git
 from harness.sandbox.settings import Sandbox
 from harness.sandbox.view import follow
 
-INSTALL = "install bubblewrap (docs/sandbox.md has the steps)"
+INSTALL = "install bubblewrap (docs/safety.md has the steps)"
 SWITCH_OFF = "let commands do all that you can, with `--set policy.sandbox=off`"
 
 

@@ -1,4 +1,4 @@
-"""What a tool reaches through its `context` parameter. docs/tools.md lists the members."""
+"""What a tool reaches through its `context` parameter. docs/extending.md lists the members."""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence

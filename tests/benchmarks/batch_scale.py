@@ -1,4 +1,4 @@
-"""How close a batch comes to the ideal time, and how its memory grows. See docs/batch.md."""
+"""How close a batch comes to the ideal time, and how its memory grows."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""How many experiments 8 workers get through in the time that 1 has. See docs/workers.md."""
+"""How many experiments 8 workers get through in the time that 1 has."""
 
 import itertools
 import json

@@ -136,7 +136,7 @@ def test_a_killed_workers_item_runs_again_and_is_shown_as_such(project, server, 
 
 
 def test_tls_as_the_docs_set_it_up_and_a_scheduler_that_dies(project, server, words, tmp_path):
-    [script] = re.findall(r"```sh\n(mkdir.*?)```", (ROOT / "docs/cluster.md").read_text(), re.S)
+    [script] = re.findall(r"```sh\n(mkdir.*?)```", (ROOT / "docs/machines.md").read_text(), re.S)
 
     def credentials(home):
         home.mkdir()

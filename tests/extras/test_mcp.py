@@ -259,7 +259,7 @@ def test_a_dry_run_shows_the_rights_and_starts_nothing(project):
 
 def test_the_manuals_example_works(project, server, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent))  # an active environment
-    page = (ROOT / "docs/mcp.md").read_text()
+    page = (ROOT / "docs/extending.md").read_text().partition("## MCP servers")[2]
     script, config = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)[:2]
     project.write("clock.py", script)
     project.configure(**yaml.safe_load(config))

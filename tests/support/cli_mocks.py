@@ -240,7 +240,7 @@ def offline_clis(home, monkeypatch):
     Copilot unpacks itself once for each home, so tests do well to share one.
     """
     missing = [name for name in PROGRAMS if not shutil.which(name)]
-    assert not missing, f"not on PATH: {', '.join(missing)}; see docs/agent-clis.md"
+    assert not missing, f"not on PATH: {', '.join(missing)}; see docs/models.md"
     mock = Mock()
     files = {
         ".codex/config.toml": CODEX_CONFIG.format(url=mock.url),

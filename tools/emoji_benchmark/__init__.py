@@ -1,7 +1,7 @@
 """Measure how far a skill's emoji puzzles separate strong solvers from small ones.
 
 play.py makes the model calls, score.py turns the replies into figures, and report.py shows them.
-docs/emoji.md explains the benchmark.
+docs/experiments.md explains the benchmark.
 """
 
 import json

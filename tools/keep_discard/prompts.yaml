@@ -71,7 +71,15 @@ unknown_role: Check the change from the point of view that your role's name sugg
 
 test_before_ship: New public functions, classes or commands need a test, if tests are editable.
 
-# The excuses that code cannot rule out. docs/eara.md lists all 28.
+# eARA lists 28 excuses for skipping a step. Code rules out 19: the step cannot be skipped, though
+# it may still be done badly.
+#   R01 R04 R05 R06          Every keep is reviewed, however small it is.
+#   R15 R21 R22 R23 R24 R25  Code calls the whole roster, and a missing verdict discards.
+#   R16 R17 R20              No model controls the order of the steps.
+#   R18                      The branch moves last.
+#   R03 R13 R19              A keep needs the build, the tests and the number together.
+#   R02 R27                  Each conversation is fresh, on a fresh copy.
+# The other nine are matters of judgement.
 halt_signals:
   lead: "If one of these thoughts is yours, or seems to lie behind the change, stop and look again:"
   normal:

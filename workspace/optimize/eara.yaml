@@ -1,4 +1,4 @@
-# docs/eara.md lists every key.
+# docs/reference.md lists the keys.
 eara_version: "2.0"
 project: wordstats
 strictness: normal

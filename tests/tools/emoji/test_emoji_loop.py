@@ -274,10 +274,10 @@ def test_a_missing_skill_is_bad_input(night):
 
 
 def test_the_commands_in_the_manual_are_accepted(night, project):
-    manual = (ROOT / "docs/emoji.md").read_text(encoding="utf-8").replace("\\\n", "")
-    commands = re.findall(r"^python agent.py (run .*)", manual, re.MULTILINE)
+    manual = (ROOT / "docs/experiments.md").read_text(encoding="utf-8").replace("\\\n", "")
+    commands = re.findall(r"^python agent.py (run tasks/emoji.*)", manual, re.MULTILINE)
     codes = [project.cli(*shlex.split(line, comments=True), "--dry-run").code for line in commands]
-    assert codes == [0] * 5
+    assert codes == [0, 0]
 
 
 def test_the_skills_own_script_starts_the_task_from_any_folder(night, project, tmp_path):

@@ -216,8 +216,8 @@ def test_the_shipped_example_is_measured_and_its_tests_refuse_a_wrong_change(lab
     assert lab.verdicts() == ["gate_failed"] and lab.artifact("run-summary.json")["baseline"] > 0
 
 
-def test_the_manual_accounts_for_all_28_rationalizations():
-    table = re.findall(r"^\|.*\|$", (ROOT / "docs/eara.md").read_text(encoding="utf-8"), re.M)
-    assert sorted(re.findall(r"R\d\d", "".join(table))) == [f"R{n:02}" for n in range(1, 29)]
-    signals = re.findall(r"R\d\d", "".join(row for row in table if "Halt signal" in row))
-    assert set(signals) == set(re.findall(r"R\d\d", str(prompts.data("prompts")["halt_signals"])))
+def test_all_28_rationalizations_are_ruled_out_or_halt_signals():
+    source = (ROOT / "tools/keep_discard/prompts.yaml").read_text(encoding="utf-8")
+    ruled_out = " ".join(re.findall(r"^#.*", source, re.MULTILINE))
+    named = re.findall(r"R\d\d", ruled_out + str(prompts.data("prompts")["halt_signals"]))
+    assert sorted(named) == [f"R{n:02}" for n in range(1, 29)]
