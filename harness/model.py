@@ -108,6 +108,7 @@ class Adapter:
             return fields | {"problem": "cut"}
         message = {"role": "assistant", "content": said.get("content") or ""}
         if said.get("tool_calls"):
+            message["content"] = message["content"] or None  # Strict servers refuse an empty text.
             # Some servers give several calls the same id, by which their results are told apart.
             message["tool_calls"] = [{**call, "id": new_id()} for call in said["tool_calls"]]
         return fields | {"message": message}
