@@ -257,6 +257,71 @@ def test_a_killed_night_goes_on_from_its_last_keep(project, monkeypatch, name, r
 
 # Tools that users copied or wrote
 
+# A driver that a user wrote
+
+
+@pytest.fixture
+def stocktake(project):
+    source = (RELEASE / "own-driver/stocktake.py").read_text()
+    upgraded = source.replace(
+        "context.run.secrets.clean", "context.redact"
+    )  # as the changelog says
+    project.write("tools/stocktake.py", upgraded)
+    tools = dict.fromkeys(["read_file", "write_file", "stocktake"])
+    project.configure(tools=tools, policy={"sandbox": "off"})
+    project.task("Count it all.", driver=["stocktake"])
+    project.write(".env", project.read(".env") + "TILL_TOKEN=0123456789\n")
+    project.write("workspace/shelf/tea.txt", "3 tins")
+    project.write("workspace/shelf/rice.txt", "2 bags")
+
+
+def test_a_users_driver_checks_the_plan(project, stocktake):
+    ran = succeeds(project.run(flags=["--dry-run", "--shelf", "attic"]))
+    assert f"counts {project.workspace}/attic" in ran.out and "goal: Count it all." in ran.out
+    assert f"prices from {project.root}/prices.csv" in ran.out
+    assert "the scales are old" in ran.err and "there is no attic to count" in ran.err
+    for flags, why in [("--shelf attic", "no attic to count"), ("--max-items 0", "at least one")]:
+        ran = project.run(flags=["--yes", *flags.split()])
+        assert ran.code == 2 and why in ran.err
+    assert not list(project.root.glob("logs/*/journal.jsonl"))
+
+
+def test_a_users_driver_has_the_whole_context_across_a_resume(project, server, stocktake, keyboard):
+    project.configure(budget={"max_llm_calls": 0})
+    keyboard.write("y\n")
+    ran = project.run(flags=["--max-items", "2", "--label", "a", "--label", "b", "--no-loud"])
+    assert ran.code == 3
+    for text in ("the scales are old", "Count shelf?", "counting the shelf"):
+        assert text in ran.err
+
+    project.configure(budget={"max_llm_calls": 5})
+    server.play("Three tins.")
+    result = succeeds(project.cli("resume", "--yes", "--json")).json
+    assert json.loads(result["answer"]) == {
+        "arguments": {"max_items": 2, "label": ["a", "b"], "loud": False},
+        "workspace": str(project.workspace),
+        "goal": "Count it all.",
+        "resolve": str(project.workspace / "stock.md"),
+        "outside": "refused",
+        "files": ["shelf/rice.txt", "shelf/tea.txt"],
+        "read": "3 tins",
+        "call": "2 bags",
+        "ask": "Three tins.",
+        "shell": [3, "3 tins"],
+        "late": None,
+        "secret": ["9876543210", None],
+        "cleaned": True,
+        "logged": [{"number": 1}, {"number": 2}],
+    }
+    [request] = server.requests
+    assert (request["model"], server.tools()) == ("clerk", ["read_file"])
+    assert said(request, "system", "user") == ["You are a clerk.", "How much tea?"]
+    assert "Two kinds of **goods**." in project.report()
+    assert project.read("workspace/stock.md") == "tea and rice\n"
+    succeeds(project.cli("undo", "--yes"))
+    assert not (project.workspace / "stock.md").exists()
+
+
 # The Python names and the command line
 
 
