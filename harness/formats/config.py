@@ -220,6 +220,9 @@ class LoggingConfig(Section):
 
 
 class McpServer(Section):
+    """An entry of a `.mcp.json` is one too."""
+
+    type: Annotated[str, one_of("stdio", "http", "streamable-http")] | None = None
     command: Word | None = None
     args: list[str] = []
     env: dict[str, str] = {}
@@ -231,6 +234,8 @@ class McpServer(Section):
     def _one_way_to_reach_it(self) -> Self:
         if bool(self.command) == bool(self.url):
             raise ValueError("give either a `command` that starts the server, or its `url`")
+        if self.type and (self.type == "stdio") != bool(self.command):
+            raise ValueError("the type `stdio` takes a `command`, and `http` a `url`")
         if self.url and (self.args or self.env):
             raise ValueError("`args` and `env` belong to a `command`; a `url` takes `headers`")
         if self.command and self.headers:

@@ -1,5 +1,6 @@
 """A real MCP server on loopback, reached by its URL."""
 
+import json
 import socket
 import subprocess
 import sys
@@ -147,3 +148,31 @@ def test_a_server_that_dies_fails_its_calls_and_the_run_goes_on(project, server,
         ran = project.run([ECHO, call("demo__crash"), call("demo__media")], "Done.")
     assert ran.code == 0 and project.statuses() == ["ok", "error", "error"]
     assert all("'demo' cannot be reached" in text for text in server.results()[1:])
+
+
+def test_an_expired_session_begins_again_and_the_call_runs_once(project, server, tmp_path):
+    def expire(body):
+        (tmp_path / "expire").touch()
+        return call("demo__numbers")
+
+    with listening(tmp_path, "legacy") as url:
+        reach(project, url)
+        ran = project.run(ECHO, expire, call("demo__media"), expire, "Done.")
+    assert ran.code == 0 and project.statuses() == ["ok"] * 4
+    assert (tmp_path / "calls").read_text().split() == ["echo", "numbers", "media", "numbers"]
+
+
+def test_entries_that_are_pasted_from_mcp_json_work(project, url):
+    script = str(ROOT / "tests/support/mcp_server.py")
+    entries = {
+        "demo": {"type": "http", "url": url, "headers": {"Authorization": f"Bearer {PASS}"}},
+        "near": {"type": "stdio", "command": sys.executable, "args": [script], "env": {}},
+    }
+    config = project.read("harness.yaml")
+    project.write("harness.yaml", f"{config}mcp: {json.dumps(entries, indent=2)}\n")
+    assert project.run([ECHO, call("near__numbers")], "Done.").code == 0
+    assert project.statuses() == ["ok", "ok"]
+    for kind, message in [("sse", "choose from: stdio, http"), ("stdio", "takes a `command`")]:
+        project.configure(mcp={"demo": {"type": kind, "url": url}})
+        ran = project.run()
+        assert ran.code == 2 and message in ran.err

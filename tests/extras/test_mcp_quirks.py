@@ -10,7 +10,7 @@ from scripted import call
 from harness.errors import ToolError
 from harness.extras.mcp import schemas
 from harness.extras.mcp.results import text_of
-from harness.extras.mcp.variables import expand
+from harness.extras.mcp.transports import expand
 from harness.files.secrets import Secrets
 from harness.formats.arguments import validate
 from harness.formats.schemas import problem_with

@@ -93,6 +93,7 @@ async def serve_http(server):
     from starlette.responses import JSONResponse
 
     app = server.streamable_http_app()
+    expired = set()
 
     async def guarded(scope, receive, send):
         """Wants PASS, and quotes a wrong one as a careless server would."""
@@ -105,6 +106,12 @@ async def serve_http(server):
             answer = JSONResponse({"jsonrpc": "2.0", "id": None, "error": error}, 401)
         elif "legacy" in sys.argv and headers.get(b"mcp-method") == b"server/discover":
             answer = JSONResponse({}, 400)
+        elif b"mcp-session-id" in headers and Path("expire").exists():
+            Path("expire").unlink()
+            expired.add(headers[b"mcp-session-id"])
+            answer = JSONResponse({}, 404)
+        elif headers.get(b"mcp-session-id") in expired:
+            answer = JSONResponse({}, 404)
         else:
             answer = app
         await answer(scope, receive, send)

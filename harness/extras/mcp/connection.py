@@ -4,7 +4,6 @@ import asyncio
 import logging
 import re
 from concurrent.futures import Future, wait
-from contextlib import AsyncExitStack
 from functools import partial
 from importlib.util import find_spec
 from types import SimpleNamespace
@@ -76,33 +75,42 @@ class Connection:
         """Let `stop` end the connection at any point, even while the server has yet to answer."""
         import anyio
 
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._serve)
+        self._loop = asyncio.get_running_loop()
+        async with anyio.create_task_group() as self._tasks:
+            self._tasks.start_soon(self._connect)
             await asyncio.wrap_future(self._stopped)
-            tasks.cancel_scope.cancel()
+            self._tasks.cancel_scope.cancel()
 
-    async def _serve(self) -> None:
-        """Connect, publish the list of tools, and keep the connection open."""
-        import anyio
+    async def _connect(self) -> None:
+        """Begin the first session, and publish the list of tools."""
         from mcp import ConnectionClosedError
 
-        async with AsyncExitStack() as stack:
-            try:
-                self._client = await stack.enter_async_context(self._new_client("auto"))
-            except Exception as error:
-                # Old servers, such as those on Python SDK 1.6, die when asked for their versions.
-                if self._settings.url or not isinstance(_innermost(error), ConnectionClosedError):
-                    raise
-                self._client = await stack.enter_async_context(self._new_client("legacy"))
-            self._loop = asyncio.get_running_loop()
-            self._listed.set_result(await self._list_tools())
-            await anyio.sleep_forever()
+        try:
+            await self._begin_session("auto")
+        except ConnectionClosedError:
+            if self._settings.url:
+                raise
+            # Old servers, such as those on Python SDK 1.6, die when asked for their versions.
+            await self._begin_session("legacy")
+        self._listed.set_result(await self._list_tools())
 
-    def _new_client(self, mode: str) -> Any:
+    async def _begin_session(self, mode: str) -> None:
+        """The SDK wants one task to open and close a session, so each gets a task to hold it."""
+        import anyio
         from mcp import Client
 
-        # The model reads a result as text, so one that misses its own schema is still of use.
-        return Client(self._transport.open(), mode=mode, validate_tool_results=False)
+        async def hold(task_status: Any) -> None:
+            # The model reads a result as text, so one that misses its own schema is still of use.
+            client = Client(self._transport.open(), mode=mode, validate_tool_results=False)
+            async with client as self._client:
+                task_status.started()
+                await anyio.sleep_forever()
+
+        try:
+            await self._tasks.start(hold)
+        except ExceptionGroup as errors:
+            error = _innermost(errors) or errors
+            raise error from error.__cause__
 
     async def _list_tools(self) -> list[Any]:
         """Read every page.
@@ -148,10 +156,10 @@ class Connection:
         if self._serving.done():
             raise ToolError(self._explain(self._transport.lost))
         seconds = self._settings.timeout_seconds
-        call = self._client.call_tool(tool, arguments, read_timeout_seconds=seconds)
+        call = self._send(tool, arguments, seconds)
         try:
             result = asyncio.run_coroutine_threadsafe(call, self._loop).result()
-        except RequestTimeoutError:
+        except (RequestTimeoutError, TimeoutError):
             raise ToolError(f"no answer in {seconds:g} s; the call may still take effect") from None
         except ConnectionClosedError:
             raise ToolError(self._explain(self._transport.lost)) from None
@@ -160,6 +168,16 @@ class Connection:
         if result.is_error:
             raise ToolError(text_of(result))
         return text_of(result)
+
+    async def _send(self, tool: str, arguments: dict[str, Any], seconds: float) -> Any:
+        """A server that has forgotten the session has not run the call, so it is sent again."""
+        from mcp import SessionNotFoundError
+
+        try:
+            return await self._client.call_tool(tool, arguments, read_timeout_seconds=seconds)
+        except SessionNotFoundError:
+            await asyncio.wait_for(self._begin_session("auto"), seconds)
+        return await self._client.call_tool(tool, arguments, read_timeout_seconds=seconds)
 
     def _reason_for(self, error: BaseException | None) -> str:
         """Put an error into words, with the HTTP status behind it if there is one."""

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 from harness.errors import InputError
 from harness.extras.mcp.connection import Connection
-from harness.extras.mcp.variables import keep_headers_secret
+from harness.extras.mcp.transports import keep_headers_secret
 from harness.formats import policy_names
 from harness.formats.inputs import suggest
 from harness.formats.schemas import problem_with

@@ -3,16 +3,18 @@
 import os
 import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import IO, Any
 
 from harness.errors import InputError
-from harness.extras.mcp.variables import expand
+from harness.files.secrets import Secrets
+from harness.formats.config import McpServer
 from harness.runs.services import Services
 
 STDERR_BYTES_READ = 10_000
 STDERR_CHARS_SHOWN = 600
 CONNECT_SECONDS = 30
+_VARIABLE = re.compile(r"\$\{(?P<name>[^\W\d]\w*)(?::-(?P<default>[^}]*))?\}")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
@@ -122,6 +124,34 @@ class Http:
 
     def details(self) -> str:
         return f"its url is {self._url_as_written}"
+
+
+def expand(text: str, secrets: Secrets, place: str) -> str:
+    """Fill in `${NAME}` and `${NAME:-default}`. The error for an unset one names `place`."""
+
+    def value_of(variable: re.Match[str]) -> str:
+        name = variable["name"]
+        value = secrets.get(name) or variable["default"]
+        if value is None:
+            raise InputError(f"{place}: {name} is set neither in .env nor in the environment")
+        return value
+
+    return _VARIABLE.sub(value_of, text)
+
+
+def keep_headers_secret(settings: McpServer, secrets: Secrets) -> None:
+    """Have each header's value redacted from now on, whatever its variable is called.
+
+    Its parts are redacted too, because a server may quote a token without the `Bearer` before it.
+    """
+    for written in settings.headers.values():
+        for variable in _VARIABLE.finditer(written):
+            if value := secrets.get(variable["name"]):
+                secrets.add(value)
+        with suppress(InputError):  # An unset variable matters only if the server is needed.
+            value = expand(written, secrets, "headers").strip()
+            secrets.add(value)
+            secrets.add(value.rpartition(" ")[2])
 
 
 def _is_web_address(text: str) -> bool:
