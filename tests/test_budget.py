@@ -256,8 +256,11 @@ def test_a_task_that_cannot_fit_is_a_clear_stop(project, server):
     assert ran.code == 4 and "context_tokens" in ran.err and not server.requests
 
 
-@pytest.mark.parametrize("wording", ["This model's maximum context length is 8 tokens", "nope"])
-def test_an_overflow_is_never_resent_unchanged(project, server, wording):
+@pytest.mark.parametrize(
+    "wording, context", [("This model's maximum context length is 8 tokens", None), ("nope", 4_500)]
+)
+def test_an_overflow_is_never_resent_unchanged(project, server, wording, context):
+    project.configure(model={"context_tokens": context})
     step = reading(project, server, 20)
     ran = project.run(lambda body: error(400, wording) if len(str(body)) > 9_000 else step(body))
     assert ran.code == 0 and project.events("model_error")

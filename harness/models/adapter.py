@@ -57,16 +57,16 @@ class RealAdapter(Adapter):
 
     def request(self, tools: list[dict[str, Any]], max_tokens: int, deadline: Deadline) -> Request:
         """The next request, without any field that the server has refused."""
-        model, refused = self.model, self.history.refused_fields
+        model, refused = self.model, self.history.target.refused_fields
         assert not self.history.open_calls(), "every call needs its result before the next request"
         can_require = bool(tools) and "tool_choice" not in refused
         can_forbid = bool(tools) and "parallel_tool_calls" not in refused
         is_watched = self._host.show_text is not None
-        messages = self.history.view(refused)
+        messages = self.history.view()
         return Request(
             messages,
             plainer(tools, messages) if model.is_small_and_served else tools,
-            max_tokens,
+            compaction.reply_tokens(max_tokens, self.history.token_limit),
             deadline,
             require_call=can_require and self.history.needs_call,
             forbid_parallel_calls=can_forbid and not model.parallel_tool_calls,

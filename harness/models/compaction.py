@@ -27,16 +27,40 @@ def needed_to_fit(transcript: Transcript, tools: list[dict[str, Any]], model: Mo
 
     It aims at half of the room, so that the prompt's prefix, which providers cache, then stays put.
     """
-    tokens = model.context_tokens
-    for_reply = min(model.max_tokens, tokens // 2)
-    room = (tokens - for_reply) * BYTES_PER_TOKEN - size_of(tools)
+    if transcript.overflowed:
+        return halved(transcript)
+    room = room_for(transcript, tools, model)
     if transcript.size() <= room:
         return None
+    tokens = _context_tokens(transcript, model)
     cut = plan(transcript, room, goal=room // 2)
     # Our estimate is cautious, so allow it some slack before giving up.
     if _size_after(transcript, cut) + size_of(tools) > tokens * (BYTES_PER_TOKEN + 1):
-        raise ModelFailure(f"the task and tools alone do not fit model.context_tokens = {tokens}")
+        limit = "the server's limit" if tokens < model.context_tokens else "model.context_tokens"
+        raise ModelFailure(f"the task and tools alone do not fit {limit} = {tokens}")
     return cut
+
+
+def room_for(transcript: Transcript, tools: list[dict[str, Any]], model: Model) -> int:
+    """The bytes of messages that fit beside the tools and a reply."""
+    tokens = _context_tokens(transcript, model)
+    for_reply = min(reply_tokens(model.max_tokens, transcript.token_limit), tokens // 2)
+    return (tokens - for_reply) * BYTES_PER_TOKEN - size_of(tools)
+
+
+def reply_tokens(wanted: int, limit: int | None) -> int:
+    """A server counts the longest reply against its limit, so that gets a quarter at most."""
+    return min(wanted, limit // 4) if limit else wanted
+
+
+def _context_tokens(transcript: Transcript, model: Model) -> int:
+    return min(model.context_tokens, transcript.token_limit or model.context_tokens)
+
+
+def halved(transcript: Transcript) -> Cut | None:
+    """The cut for a request that has proved too long, if anything can go."""
+    half = transcript.size() // 2
+    return plan(transcript, room=half, goal=half)
 
 
 def plan(transcript: Transcript, room: int, goal: int) -> Cut | None:

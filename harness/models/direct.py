@@ -1,16 +1,13 @@
 """OpenAI, and every server that speaks its chat protocol, over plain HTTP."""
 
-from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
-from harness.errors import ModelError
 from harness.history import Message
-from harness.model import OnText, Reply, Request
+from harness.model import Reply, Request
 from harness.models.base import Setup
 from harness.models.chunks import Chunks
-from harness.models.hosted import Hosted, response_format
-from harness.models.replies import check_shape
+from harness.models.hosted import Hosted, cache_marks, response_format
 from harness.version import __version__
 
 OPENAI_HEADERS = {
@@ -53,34 +50,18 @@ class Direct(Hosted):
                 headers[header] = value
         return headers
 
-    def send(self, request: Request, on_text: OnText) -> Reply:
+    def exchange(self, request: Request, chunks: Chunks) -> Reply:
         body = {name: value for name, value in self.body(request).items() if value is not None}
         base, mark, query = self.address.partition("?")
         url = base.rstrip("/").removesuffix(self.path) + self.path + mark + query
-        try:
-            with closing(self._connection.post(url, body, self.silence_seconds)) as objects:
-                reply = self.read(self.join(objects, request, on_text))
-            check_shape(reply)
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
-            text = f"{self.server} sent a reply of a shape that is not understood: {error!r}"
-            raise ModelError(text, "retryable", may_be_billed=True, unreachable=True) from None
-        return reply
+        with closing(self._connection.post(url, body, self.silence_seconds, chunks.check)) as sent:
+            for one in sent:
+                self.add(one, chunks)
+        return self.read(chunks)
 
-    def join(
-        self, objects: Iterator[dict[str, Any]], request: Request, on_text: OnText
-    ) -> dict[str, Any]:
-        """Return the chat completion, whether it came in one piece or as a stream of chunks."""
-        chunks = Chunks(on_text)
-        for one in objects:
-            request.deadline.check()  # Hang up on a reply that nobody waits for any more.
-            choices = one.get("choices") or []
-            if not request.stream and not choices:
-                return one
-            if choices and "message" in choices[0] and "delta" not in choices[0]:
-                list(objects)  # Only a reply that is read to its end frees the connection.
-                return one
-            chunks.add(one)
-        return chunks.whole()
+    def add(self, sent: dict[str, Any], chunks: Chunks) -> None:
+        """Take in one of the server's objects."""
+        chunks.add(sent)
 
     def body(self, request: Request) -> dict[str, Any]:
         """The request's JSON. What is None is left out."""
@@ -118,9 +99,8 @@ class Direct(Hosted):
 
 
 def _with_cache_marks(messages: list[Message]) -> list[Message]:
-    """Claude caches a prompt only up to a mark, so mark the system prompt and the end."""
     marked = list(messages)
-    for index in (0, -1):
+    for index in cache_marks(messages):
         block = {"type": "text", "text": messages[index]["content"]}
         block["cache_control"] = {"type": "ephemeral"}
         marked[index] = {**messages[index], "content": [block]}

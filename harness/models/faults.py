@@ -1,55 +1,106 @@
-"""Decide what kind of failure a server's complaint is. Every way to a hosted model asks here."""
+"""Unwrap a server's complaint, and decide what kind of failure it is. Both clients ask here."""
 
+import json
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from typing import Any
 
 from harness.errors import ErrorKind, ModelError
+from harness.text import one_line
 
 # The model's call was too garbled for the server to pass on. Another try may go better.
-GARBLED_CALL = re.compile("tool_use_failed|(error parsing|failed to parse) tool call", re.I)
+GARBLED_CALL = "tool_use_failed|(error parsing|failed to parse) tool call"
 # No wait helps with these, although they come with a 429 or a 500.
-_PERMANENT = re.compile(
-    "insufficient_quota|exceeded your current quota|Missing credentials|CERTIFICATE_VERIFY_FAILED"
-    "|requires more system memory|requires --jinja"
+PERMANENT = (
+    "insufficient_quota|exceeded your current quota|enforced_spend_limit_reached"
+    "|Missing credentials|CERTIFICATE_VERIFY_FAILED|requires more system memory|requires --jinja"
 )
-_TOO_LONG = re.compile(
-    "context.?(length|window|size|limit)|too (long|large|many tokens)"
-    "|maximum (number of tokens|prompt length)|reduce the length",
-    re.I,
+TOO_LONG = (
+    r"context.?(length|window|size|limit)|too many (input )?tokens|token limit|inputs. tokens"
+    r"|(prompt|input|request|message|conversation|content\W+string)s?( is| are)? too (long|large)"
+    r"|maximum (number of tokens|prompt length)|reduce the length"
 )
-# A complaint about one of these has nothing to do with the size of the request.
-_ACCOUNT = re.compile("credit|balance|billing|payment|quota|usage limit|api.?key", re.I)
-_CONTENT = re.compile(
-    "content.?(filter|policy|management|exists risk)|safety|moderation|flagged|usage polic", re.I
-)
-_RETRY_DELAY = re.compile(r"retryDelay\W+([\d.]+)s")
+ACCOUNT = "credit|balance|billing|payment|quota|usage limit|api.?key"
+CONTENT = "content.?(filter|policy|management|exists risk)|safety|moderation|flagged|usage polic"
+ANY, REFUSED = range(600), (400, 422)
+# The first row that has the status and matches the complaint decides. With none, it is fatal.
+KINDS: list[tuple[range | tuple[int, ...], str, ErrorKind]] = [
+    (ANY, GARBLED_CALL, "bad_request"),
+    (ANY, "request too large|context_length_exceeded|context size has been exceeded", "too_long"),
+    ((429,), r"\A(?!.*PerDay).*PerMinute", "retryable"),  # Gemini words it like a spent quota.
+    (ANY, PERMANENT, "fatal"),
+    ((501, 505), "", "fatal"),
+    ((408, 409, 429, *range(500, 600)), "", "retryable"),
+    ((413,), "", "too_long"),
+    (REFUSED, TOO_LONG, "too_long"),
+    (REFUSED, f"{ACCOUNT}|{CONTENT}", "fatal"),
+    (REFUSED, "", "bad_request"),
+    ((404,), "tool_choice|requested parameters", "bad_request"),  # OpenRouter finds no provider.
+]
+# An error inside a 200 may have only its type to stand for a status.
+STATUS_OF_TYPE = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+}
 GATEWAY_TIMEOUTS = (504, 524)  # The model behind the gateway may have gone on working.
+NEVER_CONNECTED = {"ConnectError", "ConnectTimeout", "ProxyError"}  # httpx's classes
+MAX_CAUSES = 12
+Redact = Callable[[str], str]
 
 
-def from_reply(status: int, text: str, headers: Mapping[str, str], body: str = "") -> ModelError:
-    """The error for a reply that is a complaint. `text` is shown, and `body` is only searched."""
-    said = f"{text} {body}"
-    kind = _kind_of(status, said)
+def says(pattern: str, complaint: str) -> bool:
+    return bool(re.search(pattern, complaint, re.IGNORECASE | re.DOTALL))
+
+
+def from_status(status: int, body: str, headers: Mapping[str, str], redact: Redact) -> ModelError:
+    """The error for a response that is a complaint."""
+    kinds = (kind for statuses, words, kind in KINDS if status in statuses and says(words, body))
+    kind: ErrorKind = next(kinds, "fatal")
     if kind == "retryable" and headers.get("x-should-retry") == "false":
         kind = "fatal"
     return ModelError(
-        f"{text} (status {status})",
+        # Redact API keys before truncating, or a key cut in half would escape.
+        f"{one_line(redact(_reason_in(body)), 600)} (status {status})",
         kind,
         status,
-        retry_after=_wait_asked_for(headers, said),
-        may_be_billed=status in GATEWAY_TIMEOUTS or bool(GARBLED_CALL.search(said)),
+        retry_after=_wait_asked_for(headers, body),
+        may_be_billed=status in GATEWAY_TIMEOUTS or says(GARBLED_CALL, body),
     )
 
 
-def unreachable(server: str, cause: str) -> ModelError:
-    """No connection was made, so nothing can have been billed."""
-    text = f"cannot reach {server}: {cause}"
-    if _PERMANENT.search(cause):
-        return ModelError(text)
-    return ModelError(text, "retryable", unreachable=True)
+def from_object(sent: dict[str, Any], redact: Redact) -> ModelError | None:
+    """The error that an object holds although the status was 200, if it holds one."""
+    problem = _error_in(sent)
+    if not problem:
+        return None
+    status = 500
+    if isinstance(problem, dict):
+        status = STATUS_OF_TYPE.get(str(problem.get("type")), status)
+        if problem.get("code") in range(400, 600):
+            status = problem["code"]
+    return from_status(status, json.dumps({"error": problem}), {}, redact)
+
+
+def from_transport(error: BaseException, server: str) -> ModelError | None:
+    """The error for a connection that failed, however deeply a client has wrapped that."""
+    for cause in _causes(error):
+        classes = {each.__name__ for each in type(cause).__mro__}
+        if isinstance(cause, ModelError):
+            return cause
+        if classes & NEVER_CONNECTED:  # So nothing can have been billed.
+            kind: ErrorKind = "fatal" if says(PERMANENT, str(cause)) else "retryable"
+            return ModelError(f"cannot reach {server}: {cause}", kind, unreachable=True)
+        if "TimeoutException" in classes:
+            return silent(server)
+        if classes & {"NetworkError", "RemoteProtocolError", "DecodingError"}:
+            return broken_off(f"lost the connection to {server}: {cause}")
+    return None
 
 
 def broken_off(cause: str) -> ModelError:
@@ -57,28 +108,59 @@ def broken_off(cause: str) -> ModelError:
     return ModelError(cause, "retryable", may_be_billed=True)
 
 
+def silent(server: str) -> ModelError:
+    return broken_off(f"{server} was silent for longer than model.timeout_seconds allows")
+
+
 def is_about_the_content(status: int | None, text: str) -> bool:
     """Was a fatal refusal due to what this request said, so that another may well succeed?"""
-    return bool(_CONTENT.search(text)) or (status in (400, 422) and not _ACCOUNT.search(text))
+    return says(CONTENT, text) or (status in REFUSED and not says(ACCOUNT, text))
 
 
-def _kind_of(status: int, said: str) -> ErrorKind:
-    if GARBLED_CALL.search(said):
-        return "bad_request"
-    if status in (408, 409, 429) or (status >= 500 and status not in (501, 505)):
-        # Gemini words a limit for this minute like a spent quota, and only its details differ.
-        is_for_a_minute = "PerMinute" in said and "PerDay" not in said
-        if _PERMANENT.search(said) and not is_for_a_minute:
-            return "fatal"
-        return "retryable"
-    if status == 413 or (status in (400, 422) and _TOO_LONG.search(said)):
-        return "too_long"
-    if status in (400, 422) and not (_ACCOUNT.search(said) or _CONTENT.search(said)):
-        return "bad_request"
-    return "fatal"
+def json_object(text: str) -> dict[str, Any] | None:
+    try:
+        parsed = json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+    return parsed if isinstance(parsed, dict) else None
 
 
-def _wait_asked_for(headers: Mapping[str, str], said: str) -> float | None:
+def _error_in(sent: dict[str, Any]) -> Any:
+    """Most servers put it at the top, OpenRouter also into the choice, and some into their own."""
+    places = [sent, sent.get("x_groq"), sent.get("response")]
+    if isinstance(sent.get("choices"), list):
+        places += sent["choices"]
+    for place in places:
+        if isinstance(place, dict) and place.get("error"):
+            return place["error"]
+    return None
+
+
+def _reason_in(body: str) -> str:
+    """The server's own words. OpenRouter wraps those of the provider behind it."""
+    problem = _error_in(json_object(body.strip().strip("[]")) or {})  # Gemini's is in a list.
+    if isinstance(problem, str):
+        return problem
+    if not isinstance(problem, dict) or not problem.get("message"):
+        return body
+    reason = str(problem["message"])
+    if isinstance(problem.get("code"), str):
+        reason = f"{problem['code']}: {reason}"
+    metadata = problem.get("metadata")
+    if isinstance(metadata, dict) and metadata.get("raw"):
+        reason += f": {_reason_in(str(metadata['raw']))}"
+    return reason
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    cause: BaseException | None = error
+    for _ in range(MAX_CAUSES):
+        if cause:
+            yield cause
+            cause = cause.__cause__ or cause.__context__
+
+
+def _wait_asked_for(headers: Mapping[str, str], body: str) -> float | None:
     """Servers name it in milliseconds, in seconds, as a date, or in the body."""
     with suppress(KeyError, ValueError):
         return float(headers["retry-after-ms"]) / 1000
@@ -86,5 +168,5 @@ def _wait_asked_for(headers: Mapping[str, str], said: str) -> float | None:
         return float(headers["retry-after"])
     with suppress(KeyError, ValueError):
         return parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
-    delay = _RETRY_DELAY.search(said)
+    delay = re.search(r"retryDelay\W+([\d.]+)s", body)
     return float(delay[1]) if delay else None

@@ -8,12 +8,14 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from harness.budget import FREE, Price
-from harness.errors import InputError
+from harness.errors import InputError, ModelError
 from harness.files.secrets import Secrets
 from harness.formats.config import ModelConfig
+from harness.history import Message
 from harness.model import OnText, Reply, Request
-from harness.models import prices, served_grammar
+from harness.models import faults, prices, served_grammar
 from harness.models.base import Model
+from harness.models.chunks import Chunks
 from harness.models.providers import DIRECT_ADDRESSES, HOSTED_DEFAULTS
 from harness.sandbox.environment import own_folder
 
@@ -73,8 +75,8 @@ class Hosted(Model):
 
     @property
     def can_be_made_to_call(self) -> bool:
-        """Claude refuses a forced call while it thinks."""
-        return not (self.is_claude and self.config.reasoning_effort)
+        """For Claude, a change of `tool_choice` voids the cache, and some models refuse it."""
+        return not self.is_claude and self.listed.get("supports_forced_tool_use", True)
 
     def problem(self) -> str | None:
         is_known = self.config.provider in HOSTED_DEFAULTS or self.address
@@ -90,13 +92,26 @@ class Hosted(Model):
 
     def send(self, request: Request, on_text: OnText) -> Reply:
         """Put the request to the server as it is."""
+        chunks = Chunks(request, on_text, self.server, self.silence_seconds)
+        try:
+            return self.exchange(request, chunks)
+        except ModelError as error:
+            error.may_be_billed |= chunks.output > 0
+            raise
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            text = f"{self.server} sent a reply of a shape that is not understood: {error!r}"
+            raise ModelError(text, "retryable", may_be_billed=True, unreachable=True) from None
+
+    def exchange(self, request: Request, chunks: Chunks) -> Reply:
+        """Send the request, add what comes back to `chunks`, and `read` them."""
         raise NotImplementedError
 
-    def read(self, completion: dict[str, Any], litellms_cost: float | None = None) -> Reply:
-        """Read a chat completion in OpenAI's format."""
-        choice = (completion.get("choices") or [{}])[0]
-        message, finish = choice.get("message"), choice.get("finish_reason")
-        usage = completion.get("usage") or {}
+    def read(self, chunks: Chunks, litellms_cost: float | None = None) -> Reply:
+        """Raises ModelError if the server named no ending, since half a reply is no reply."""
+        message, finish, usage = chunks.message, chunks.finish, chunks.usage or {}
+        if finish is None:
+            raise faults.broken_off("the reply broke off before its end")
+        _check_shape(message, finish)
         tokens_in = int(usage.get("prompt_tokens") or 0)
         if tokens_in <= 0 or usage.get("completion_tokens") is None:  # We were told too little.
             return Reply(message, finish, cost_usd=0.0 if self.price == FREE else None)
@@ -108,12 +123,42 @@ class Hosted(Model):
         if self.config.declared_price:
             cost = self.config.declared_price.of(tokens_in, tokens_out)
         elif self.config.provider == "openrouter" and usage.get("cost") is not None:
-            cost = float(usage["cost"])  # This is what it has charged.
+            cost = self._charged(usage, tokens_in, tokens_out)
         elif litellms_cost and tokens_out == usage["completion_tokens"]:
             cost = litellms_cost
         else:
             cost = prices.cost(self.listed, tokens_in, tokens_out, usage)
         return Reply(message, finish, tokens_in, tokens_out, cost)
+
+    def _charged(self, usage: dict[str, Any], tokens_in: int, tokens_out: int) -> float | None:
+        """OpenRouter's charge. With the user's own provider key, that provider bills as well."""
+        if not usage.get("is_byok"):
+            return float(usage["cost"])
+        upstream = (usage.get("cost_details") or {}).get("upstream_inference_cost")
+        if upstream is None:
+            upstream = prices.cost(self.listed, tokens_in, tokens_out, usage)
+        return None if upstream is None else float(usage["cost"]) + float(upstream)
+
+
+def _check_shape(message: Message, finish: object) -> None:
+    """Raise TypeError if a server's JSON is no message, so that later code can rely on it."""
+    calls = message.get("tool_calls") or []
+    if not isinstance(calls, list) or not isinstance(finish, str):
+        raise TypeError("tool_calls must be a list, and finish_reason a text")
+    for call in calls:
+        if not isinstance(call, dict) or not isinstance(call.get("function") or {}, dict):
+            raise TypeError("a call and its function must be objects")
+
+
+def cache_marks(messages: list[Message]) -> set[int]:
+    """Where to mark Claude's prompt: at the system prompt, at the end, and at the end before.
+
+    It caches only up to a mark, and looks for an earlier entry only 20 blocks back from one.
+    """
+    for index in reversed(range(len(messages))):
+        if messages[index]["role"] == "assistant":
+            return {0, index - 1, len(messages) - 1}
+    return {0, len(messages) - 1}
 
 
 def response_format(request: Request) -> dict[str, Any] | None:

@@ -1,18 +1,16 @@
-"""Import litellm without its side effects, and translate its errors. No other module does."""
+"""Import litellm without its side effects, and record what it receives. No other module does."""
 
 import gc
-import re
 import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from harness.errors import ModelError
-from harness.models import faults
-from harness.models.reply_size import ReplyTooLarge, limited
+from harness.models.response import limited
 from harness.sandbox.environment import while_starting
 
 # litellm reads these as it is imported, and has no other switch for them.
@@ -22,10 +20,31 @@ IMPORT_SETTINGS = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "MAX_BASE64_LENGTH_FOR_LOGGING": "0",  # this spares a scan of each request
 }
-NEVER_CONNECTED = ("ConnectError", "ConnectTimeout", "ProxyError")  # httpx's classes
-MAX_CAUSES = 12
+
+
+@dataclass
+class Recording:
+    """The latest response to litellm, as it came. litellm rewords errors and makes up endings."""
+
+    check: Callable[[], None]  # is called as bytes arrive
+    response: Any = None
+    data: list[bytes] = field(default_factory=list)
+
+    def attach_to(self, response: Any) -> None:
+        self.response, self.data = response, []
+        iter_bytes = response.iter_bytes
+
+        def iter_recorded(chunk_size: int | None = None) -> Iterator[bytes]:
+            del response.iter_bytes  # Only the first reading is from the network.
+            for piece in limited(response, iter_bytes(chunk_size), self.check):
+                self.data.append(piece)
+                yield piece
+
+        response.iter_bytes = iter_recorded
+
+
 _importing = threading.Lock()
-_is_our_request = ContextVar("is_our_request", default=False)
+_recording: ContextVar[Recording | None] = ContextVar("recording", default=None)
 
 
 def client() -> Any:
@@ -51,71 +70,37 @@ def _import() -> Any:
             gc.enable()
     litellm.suppress_debug_info = True
     litellm.disable_hf_tokenizer_download = True
-    _limit_responses()
+    _tap_responses()
     return litellm
 
 
-def _limit_responses() -> None:
-    """litellm has no limit on a reply's size, but all of its clients read through this method."""
+def _tap_responses() -> None:
+    """litellm has no hook for a response's bytes, but all its clients send through this method."""
     import httpx
 
-    iter_bytes = httpx.Response.iter_bytes
+    send = httpx.Client.send
 
-    def iter_limited(response: httpx.Response, chunk_size: int | None = None) -> Iterator[bytes]:
-        chunks = iter_bytes(response, chunk_size)
-        if not _is_our_request.get():
-            return chunks
-        return limited(chunks, response.headers.get("content-type", ""))
+    def tapped(client: httpx.Client, request: httpx.Request, **options: Any) -> httpx.Response:
+        active = _recording.get()
+        if not active or request.url.path.endswith("/api/show"):  # It asks Ollama about models.
+            return send(client, request, **options)
+        is_stream = options.pop("stream", False)
+        response = send(client, request, stream=True, **options)
+        active.attach_to(response)
+        if not is_stream:
+            with closing(response):
+                response.read()
+        return response
 
-    httpx.Response.iter_bytes = iter_limited  # type: ignore[method-assign, assignment]
+    httpx.Client.send = tapped  # type: ignore[method-assign, assignment]
 
 
 @contextmanager
-def limiting_replies() -> Iterator[None]:
-    """The limit holds in this block alone, so nobody else's use of httpx changes."""
-    token = _is_our_request.set(True)
+def recording(check: Callable[[], None]) -> Iterator[Recording]:
+    """The tap is open in this block alone, so nobody else's use of httpx changes."""
+    active = Recording(check)
+    token = _recording.set(active)
     try:
-        yield
+        yield active
     finally:
-        _is_our_request.reset(token)
-
-
-def as_model_error(error: Exception, server: str) -> ModelError:
-    """litellm's exception classes differ by provider, so the status, text and causes decide."""
-    status = getattr(error, "status_code", None)
-    text = re.sub(r"^(litellm\.\w+: )+", "", str(error)).split("Traceback (most")[0].strip()
-    causes = _causes(error)
-    for cause in causes.values():
-        if isinstance(cause, ReplyTooLarge):
-            return cause
-    for name in NEVER_CONNECTED:
-        if name in causes:
-            return faults.unreachable(server, str(causes[name]))
-    if "ReadTimeout" in causes:
-        return faults.broken_off(f"{server} was silent for too long: {text}")
-    if "RemoteProtocolError" in causes or "ReadError" in causes:
-        return faults.broken_off(f"lost the connection to {server}: {text}")
-    if not isinstance(status, int):
-        return ModelError(f"{type(error).__name__}: {text}")
-
-    headers = getattr(error, "litellm_response_headers", None) or {}
-    if getattr(error, "code", "") == "tool_use_failed":
-        text = f"tool_use_failed: {text}"
-    bodies = [f"{cause} {getattr(cause, 'body', '')}" for cause in causes.values()]
-    failure = faults.from_reply(status, text, headers, " ".join(bodies))
-    if failure.kind == "retryable" and not headers:
-        failure.may_be_billed = True  # The provider may have had the request, and done the work.
-        # litellm also gives this class to failures of its own, such as a login that is missing.
-        failure.unreachable = type(error).__name__ == "APIConnectionError"
-    return failure
-
-
-def _causes(error: BaseException) -> dict[str, BaseException]:
-    """The error and those that led to it, by the name of their class."""
-    causes = {}
-    cause: BaseException | None = error
-    for _ in range(MAX_CAUSES):
-        if cause:
-            causes[type(cause).__name__] = cause
-            cause = cause.__cause__ or cause.__context__
-    return causes
+        _recording.reset(token)

@@ -1,7 +1,6 @@
 """Ollama, over its own protocol. Only there can it be told not to drop input without a word."""
 
 import json
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -15,7 +14,6 @@ from harness.model import OnText, Reply, Request
 from harness.models.base import Setup
 from harness.models.chunks import Chunks
 from harness.models.direct import Direct
-from harness.models.reply_size import TextCount
 from harness.models.through_litellm import ThroughLitellm
 
 LARGEST_DEFAULT_CONTEXT = 32_768  # Ollama sets memory aside for the whole context.
@@ -101,29 +99,20 @@ class Ollama(Direct):
             return effort
         return effort != "none"
 
-    def join(
-        self, objects: Iterator[dict[str, Any]], request: Request, on_text: OnText
-    ) -> dict[str, Any]:
-        """Turn each line into a chunk in OpenAI's format. A whole reply is one such line."""
-        chunks, count = Chunks(on_text), TextCount()
-        calls: list[dict[str, Any]] = []
-        for line in objects:
-            request.deadline.check()
-            message = line.get("message") or {}
-            count.add(message.get("tool_calls"))
-            calls += message.get("tool_calls") or []  # A call is never split.
-            delta = {"content": message.get("content"), "reasoning": message.get("thinking")}
-            chunks.add({"choices": [{"delta": delta}]})
-            if line.get("done"):
-                usage = {
-                    "prompt_tokens": line.get("prompt_eval_count"),
-                    "completion_tokens": line.get("eval_count", 0),
-                }
-                ending = {"finish_reason": line.get("done_reason") or "stop"}
-                chunks.add({"choices": [ending], "usage": usage})
-        completion = chunks.whole()
-        completion["choices"][0]["message"]["tool_calls"] = calls
-        return completion
+    def add(self, sent: dict[str, Any], chunks: Chunks) -> None:
+        """Turn a line into a chunk in OpenAI's format. A whole reply is one such line."""
+        message = sent.get("message") or {}
+        delta = {"content": message.get("content"), "reasoning": message.get("thinking")}
+        known = len(chunks.message.get("tool_calls", []))
+        calls = enumerate(message.get("tool_calls") or [], known)  # A call is never split.
+        delta["tool_calls"] = [{**call, "index": index} for index, call in calls]
+        chunks.add({"choices": [{"delta": delta}]})
+        if sent.get("done"):
+            chunks.finish = sent.get("done_reason") or "stop"
+            chunks.usage = {
+                "prompt_tokens": sent.get("prompt_eval_count"),
+                "completion_tokens": sent.get("eval_count", 0),
+            }
 
 
 def _as_url(address: str) -> str:

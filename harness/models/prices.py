@@ -11,6 +11,7 @@ from harness.budget import Price
 
 INPUT, OUTPUT = "input_cost_per_token", "output_cost_per_token"
 MAKERS = {"google": "gemini", "mistralai": "mistral", "x-ai": "xai"}  # OpenRouter's, as litellm's
+LONGEST_ENTRY = 200_000  # bytes
 # These match the keys of every rate, because long prompts, cache writes and reasoning can cost
 # more than the list price.
 _TIER = r"(_above_\d+k_tokens)?"
@@ -28,24 +29,16 @@ def _file() -> Path:
 
 
 @cache
-def _table() -> dict[str, dict[str, Any]]:
-    return json.loads(_file().read_bytes()) if _file().is_file() else {}
-
-
-@cache
 def _look_up(key: str) -> dict[str, Any]:
-    """Parse one entry alone, found by its indentation. The whole table has 5 MB."""
-    data = _file().read_bytes() if _file().is_file() else b""
-    if not data.startswith(b'{\n    "'):  # It is laid out in another way.
-        return _table().get(key, {})
-    heading = f"\n    {json.dumps(key)}: ".encode()
-    found = data.rfind(heading)
-    if found < 0:
-        return {}
-    start = found + len(heading)
-    end = data.find(b'\n    "', start)
-    text = data[start:] if end < 0 else data[start:end]
-    return json.JSONDecoder().raw_decode(text.decode())[0]
+    """Parse one entry alone. To parse all 5 MB would slow every start."""
+    data = _file().read_bytes()
+    heading = re.escape(json.dumps(key).encode()) + rb"\s*:\s*(?=\{)"
+    for found in reversed(list(re.finditer(heading, data))):
+        text = data[found.end() : found.end() + LONGEST_ENTRY].decode(errors="ignore")
+        listing = json.JSONDecoder().raw_decode(text)[0]
+        if listing.keys() & {"litellm_provider", "alias_of"}:  # Or it is a part of an entry.
+            return listing
+    return {}
 
 
 def entry(provider: str, name: str) -> dict[str, Any]:
@@ -121,5 +114,5 @@ def highest_price(listing: dict[str, Any]) -> Price | None:
 
 
 def providers() -> set[str]:
-    listed = {str(listing.get("litellm_provider")) for listing in _table().values()}
+    listed = set(re.findall(r'"litellm_provider"\s*:\s*"(.+?)"', _file().read_text("utf-8")))
     return listed | {path.name for path in (_folder() / "llms").glob("[a-z]*/")}

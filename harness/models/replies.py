@@ -2,15 +2,15 @@
 
 import json
 import re
-import uuid
 from collections.abc import Collection
 from typing import Any
 
 from harness.formats.arguments import as_json, parse_arguments
-from harness.model import Reply, Request
+from harness.model import Reply, Request, new_id
 from harness.models.reply_text import holds_call, split_thought
 
 MAX_NAME_CHARS = 64  # providers refuse longer names
+LOWEST_OUTPUT_CAP = 2_000  # tokens; some providers lower our limit without a word, but not so far
 # How providers say that a reply is whole. Any ending that is not listed here is not trusted.
 WHOLE = {"", "stop", "end_turn", "stop_sequence", "eos", "eos_token", "complete"}
 WHOLE |= {"tool_calls", "tool_call", "tool_use", "function_call"}
@@ -18,23 +18,13 @@ PROBLEM_OF_ENDING = {
     "length": "cut",
     "max_tokens": "cut",
     "model_length": "cut",
+    "model_context_window_exceeded": "cut",
     "content_filter": "refused",
     "refusal": "refused",
     "safety": "refused",
     "malformed_function_call": "bad_call",
     "unexpected_tool_call": "bad_call",
 }
-
-
-def check_shape(reply: Reply) -> None:
-    """Raise TypeError if a server's JSON is no message, so that later code can rely on it."""
-    message = reply.message or {}
-    calls = message.get("tool_calls") or []
-    if not isinstance(calls, list) or not isinstance(reply.finish, str | None):
-        raise TypeError("tool_calls must be a list, and finish_reason a text")
-    for call in calls:
-        if not isinstance(call, dict) or not isinstance(call.get("function") or {}, dict):
-            raise TypeError("a call and its function must be objects")
 
 
 def clean_reply(
@@ -46,7 +36,7 @@ def clean_reply(
     """
     message = {}
     for key, value in (reply.message or {}).items():
-        if value or (key, value) == ("reasoning_content", ""):  # DeepSeek wants even that back.
+        if value or (key, value) == ("reasoning_content", ""):  # Some want even that back.
             message[key] = value
     thought, text = split_thought(message.get("content"))
     calls = message.get("tool_calls", [])
@@ -62,6 +52,9 @@ def clean_reply(
         fields["problem"] = "thought" if thought else "empty"
     elif not calls and holds_call(text, tool_names):
         fields["problem"] = "text_call"
+    if fields["problem"] == "cut" and reply.output_tokens is not None:
+        # Far below the limit for a reply, it is the server's context that has run out.
+        fields["overflowed"] = reply.output_tokens < min(request.max_tokens // 2, LOWEST_OUTPUT_CAP)
     if fields["problem"]:
         return fields | {"raw": message, "finish": reply.finish}
 
@@ -86,7 +79,7 @@ def _clean_calls(
     for call in calls:
         id = str(call.get("id") or "")
         if not id.strip() or id in used_ids or id in by_id:
-            id = uuid.uuid4().hex[:9]  # Nine letters or digits suit every provider.
+            id = new_id()
         sent = (call.get("function") or {}).get("arguments")
         if not isinstance(sent, str | None):  # Some servers send the object itself.
             sent = json.dumps(sent)

@@ -9,8 +9,9 @@ from harness.events import Event
 from harness.model import Remedy, Request
 from harness.models import compaction, prompts
 from harness.models.base import Model
-from harness.models.faults import GARBLED_CALL
-from harness.models.transcript import STANDARD_FIELDS, Transcript
+from harness.models.faults import GARBLED_CALL, says
+from harness.models.target import STANDARD_FIELDS
+from harness.models.transcript import Transcript
 from harness.text import one_line
 
 MAX_REFUSED_REQUESTS = 5  # in a row, each changed after the last
@@ -28,13 +29,8 @@ PROBLEMS = {
 }
 BAD_CALL = "Your tool call was malformed, so nothing ran. Make it again."
 GO_ON = "Your reply was empty. Go on with the task or, if it is done, give your answer."
-# A complaint about one of these is not about the size of the request.
-_NO_OVERFLOW = re.compile(
-    r"schema|param|unsupported|not support|unknown|unrecognized|not found|not exist|signature"
-    r"|(invalid|not a valid) (model|value|type|tool|function|role)|temperature|\btools\b",
-    re.I,
-)
-_SIGNED_THINKING = re.compile(r"thinking\W+block|signature", re.I)
+NEARLY_FULL = 2 / 3  # of the room; at two bytes a token, that is all of it
+_NAMED_LIMIT = re.compile(r"(?:Limit|maximum context length is) (\d{4,})(?:, Requested| tokens)")
 
 
 def remedy_for(
@@ -54,18 +50,26 @@ def remedy_for(
     refusals = [failure for failure in history.failures if failure.get("kind") != "retryable"]
     if error.kind == "fatal" or len(refusals) + 1 >= MAX_REFUSED_REQUESTS:
         return Remedy()
-    if error.kind == "bad_request":
-        if GARBLED_CALL.search(error.text):
-            return Remedy(wait=FIRST_WAIT_SECONDS)
-        field = _field_to_drop(request, error.text)
-        if field:
-            return Remedy(change={"type": "field_refused", "field": field})
-        if _NO_OVERFLOW.search(error.text):
-            return Remedy()
-    # Servers have no common wording for an overflow, so a refusal that names no cause may be one.
-    half = history.size() // 2
-    cut = compaction.plan(history, room=half, goal=half)
-    return Remedy(change={"type": "compaction", **cut}) if cut else Remedy()
+    if says(GARBLED_CALL, error.text):
+        return Remedy(wait=FIRST_WAIT_SECONDS)
+    if error.kind == "too_long":
+        return Remedy(change=_smaller(request, error.text, history))
+    if change := _plainer(request, error.text):
+        return Remedy(change=change)
+    # Servers have no common wording for an overflow, so near the limit any refusal may be one.
+    if history.size() > NEARLY_FULL * compaction.room_for(history, request.tools, model):
+        return Remedy(change=_smaller(request, error.text, history))
+    return Remedy()
+
+
+def _smaller(request: Request, complaint: str, history: Transcript) -> Event | None:
+    """Ask for a shorter reply if that is what breaks the server's limit, and else cut history."""
+    named = _NAMED_LIMIT.search(complaint)
+    limit = int(named[1]) if named else None
+    if compaction.reply_tokens(request.max_tokens, limit) < request.max_tokens:
+        return {"type": "limit_named", "limit": limit}
+    cut = compaction.halved(history)
+    return {"type": "compaction", "limit": limit, **cut} if cut else None
 
 
 def _wait(error: ModelError, history: Transcript, patience: float, now: float) -> float | None:
@@ -96,8 +100,8 @@ def _has_answered(server: str, events: list[Event]) -> bool:
     return False
 
 
-def _field_to_drop(request: Request, complaint: str) -> str | None:
-    """An optional field that the server names or, failing that, a wish that it may not know."""
+def _plainer(request: Request, complaint: str) -> Event | None:
+    """Drop the optional field that the server names or, failing that, a wish it may not know."""
     wishes = []
     if request.require_call:
         wishes.append("tool_choice")
@@ -110,12 +114,10 @@ def _field_to_drop(request: Request, complaint: str) -> str | None:
         extras.add("stream_options")
     for field in [*sorted(extras, key=len, reverse=True), *wishes]:
         if field in complaint:
-            return field
-    if _SIGNED_THINKING.search(complaint):  # It is signed for a prompt that has since changed.
-        for field in ("thinking_blocks", "reasoning_details"):
-            if field in extras:
-                return field
-    return wishes[0] if wishes else None
+            return {"type": "field_refused", "field": field}
+    if says(r"thinking\W+block|signature", complaint) and extras - {"stream_options"}:
+        return {"type": "thinking_refused"}  # That is the thinking so far. Later thinking holds.
+    return {"type": "field_refused", "field": wishes[0]} if wishes else None
 
 
 def reason_to_give_up(reply: Event, history: Transcript) -> str | None:
@@ -126,6 +128,8 @@ def reason_to_give_up(reply: Event, history: Transcript) -> str | None:
     if history.unusable_replies < MAX_UNUSABLE_REPLIES:
         return None
     reason = f"{MAX_UNUSABLE_REPLIES} times in a row {PROBLEMS[reply['problem']]}"
+    if reply.get("overflowed"):
+        return f"{MAX_UNUSABLE_REPLIES} times in a row the reply was cut off by a full context"
     if reply["problem"] == "unfinished":
         reason += f", with `{reply['finish']}`"
     return reason

@@ -1,9 +1,7 @@
 """Any provider that litellm knows."""
 
-import json
-from collections.abc import Iterable, Iterator
+import re
 from contextlib import closing, suppress
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,13 +9,13 @@ from harness.errors import InputError, ModelError
 from harness.files.secrets import Secrets
 from harness.formats.config import ModelConfig
 from harness.formats.inputs import nearest
-from harness.model import OnText, Reply, Request
+from harness.model import Reply, Request
 from harness.models import faults, litellm_client, prices
 from harness.models.base import Setup
-from harness.models.chunks import NO_ENDING, add_detail
-from harness.models.hosted import Hosted, response_format
+from harness.models.chunks import Chunks
+from harness.models.hosted import Hosted, cache_marks, response_format
 from harness.models.providers import BACKENDS, DIRECT_ADDRESSES, HOSTED_DEFAULTS
-from harness.models.reply_size import TextCount
+from harness.models.response import NoJson, objects_in
 
 # How the names of a provider's settings start, where that is not the provider's own name.
 SETTING_PREFIXES = {"bedrock": ("AWS",), "vertex_ai": ("VERTEX", "GOOGLE"), "huggingface": ("HF",)}
@@ -45,7 +43,7 @@ SETTING_ARGUMENTS = {
     "OPENAI_ORGANIZATION": "organization",
     "TOGETHERAI_API_KEY": "api_key",
 }
-CACHE_MARKS = [{"location": "message", "role": "system"}, {"location": "message", "index": -1}]
+LITELLMS_BAD_ENDINGS = ("length", "content_filter")  # These stand for many of the providers' own.
 # The tokens of thinking that litellm asks of Claude for each effort, from most to least.
 THINKING_BUDGETS = {"max": 16_384, "xhigh": 8_192, "high": 4_096, "medium": 2_048, "low": 1_024}
 
@@ -107,7 +105,12 @@ class ThroughLitellm(Hosted):
         elif self.api_base and self.config.provider in HOSTED_DEFAULTS:
             options["api_key"] = "none"  # One's own server may need none, but the client insists.
         if self.is_claude:
-            options["cache_control_injection_points"] = CACHE_MARKS
+            marks = [{"location": "message", "index": at} for at in cache_marks(request.messages)]
+            options["cache_control_injection_points"] = marks
+        if request.tools and self.config.provider in ("openai", "azure"):
+            # Unless it is told so, the Responses API makes every optional argument required.
+            lax = [{"strict": False, **tool["function"]} for tool in request.tools]
+            options["tools"] = [{"type": "function", "function": function} for function in lax]
         return {name: value for name, value in options.items() if value is not None}
 
     def _wishes(self, request: Request) -> dict[str, Any]:
@@ -138,133 +141,97 @@ class ThroughLitellm(Hosted):
                 return lower
         return None
 
-    def send(self, request: Request, on_text: OnText) -> Reply:
-        raw_bodies: list[Any] = []
-        options = self._options(request)
-        options["logger_fn"] = lambda call: raw_bodies.append(call.get("original_response"))
-        try:
-            with litellm_client.limiting_replies():
-                if request.stream and self._can_stream:
-                    return self._stream(options, request, on_text)
-                response = litellm_client.client().completion(**options)
-        except ModelError:
-            raise
-        except Exception as error:
-            for body in raw_bodies:
-                with suppress(ValueError, TypeError, LookupError, AttributeError):
-                    return self._read_odd(json.loads(body))
-            raise litellm_client.as_model_error(error, self.server) from None
-        cost = response._hidden_params.get("response_cost")
-        completion = _as_sent(response.model_dump(exclude_none=True), raw_bodies)
-        return self.read(completion, cost)
+    def exchange(self, request: Request, chunks: Chunks) -> Reply:
+        """litellm translates the message. What the server itself sent decides all the rest."""
+        options, failure = self._options(request), None
+        with litellm_client.recording(chunks.check) as recorded:
+            try:
+                self._translate(options, request, chunks)
+            except Exception as error:
+                failure = error
+        lost = faults.from_transport(failure, self.server) if failure else None
+        sent: list[dict[str, Any]] = []
+        if recorded.response and not (lost and lost.kind == "fatal"):  # That one was too large.
+            with suppress(NoJson):  # Bedrock's streams, for one, are binary.
+                sent += objects_in(recorded.response, recorded.data, self.secrets.redact)
 
-    def _read_odd(self, body: dict[str, Any]) -> Reply:
-        """litellm gives up on some replies that were paid for all the same."""
-        if "usageMetadata" not in body:
-            if "prompt_tokens" not in body["usage"] or body.get("error"):
-                raise ValueError("this is no chat completion")
-            return self.read(body)
-        counts = body["usageMetadata"]  # This is Gemini's own format.
-        usage = {"prompt_tokens": counts["promptTokenCount"], "completion_tokens": 0}
-        usage["total_tokens"] = counts["totalTokenCount"]
-        finish = body["candidates"][0].get("finishReason")
-        return replace(self.read({"usage": usage}), finish=finish)
+        is_chat = any("choices" in one or "prompt_tokens" in str(one.get("usage")) for one in sent)
+        if is_chat and (failure or self.config.provider in DIRECT_ADDRESSES):
+            as_sent = Chunks(request, lambda text: None, self.server, self.silence_seconds)
+            for one in sent:
+                as_sent.add(one)
+            if as_sent.finish is not None:
+                return self.read(as_sent)
+        for one in sent:
+            _correct(chunks, one)
+        if lost:
+            raise lost
+        if failure and chunks.usage and not chunks.output:
+            # litellm gives up on Gemini's empty replies, which were paid for all the same.
+            chunks.finish = (sent[-1].get("candidates") or [{}])[0].get("finishReason", "")
+        elif failure:
+            raise self._own_error(failure, was_answered=bool(recorded.response))
+        if chunks.finish is None and not chunks.output:
+            self._can_stream = False  # It may have been a whole reply that litellm could not read.
+        return self.read(chunks, self._cost(chunks.usage))
 
-    def _stream(self, options: dict[str, Any], request: Request, on_text: OnText) -> Reply:
-        litellm = litellm_client.client()
+    def _translate(self, options: dict[str, Any], request: Request, chunks: Chunks) -> None:
+        completion = litellm_client.client().completion
+        if not (request.stream and self._can_stream):
+            chunks.add(_as_chunk(completion(**options)))
+            return
         if request.ask_for_usage:
             options["stream_options"] = {"include_usage": True}
-        raw_events: list[str] = []
-        count = TextCount()
-        with closing(litellm.completion(**options, stream=True)) as stream:
-            whole = _plain_json_in(stream.completion_stream)
-            if "choices" in whole:
-                return self.read(whole)
-            if self.config.provider == "anthropic":
-                _keep_events(stream.completion_stream, raw_events)
+        with closing(completion(**options, stream=True)) as stream:
             for chunk in stream:
-                request.deadline.check()  # Hang up on a reply that nobody waits for any more.
-                count.add([choice.delta.model_dump() for choice in chunk.choices])
-                if chunk.choices and chunk.choices[0].delta.content:
-                    on_text(chunk.choices[0].delta.content)
-        # litellm makes up an ending and a usage that never came, so ask it what really did.
-        finish = stream.received_finish_reason or stream.intermittent_finish_reason
-        if not finish:
-            # A stream with nothing in it may have been a whole reply that litellm could not read.
-            self._can_stream = len(stream.chunks) > 1
-            raise faults.broken_off(NO_ENDING)
-        return self.read(_as_sent(_joined(stream.chunks, finish), raw_events))
+                chunks.add(_as_chunk(chunk))
+        # litellm makes up an ending and a usage that never came.
+        if not (stream.finish_evidence.by_choice or stream.finish_evidence.unindexed):
+            chunks.finish = None
+        if stream.final_usage() is None:
+            chunks.usage = None
+
+    def _cost(self, usage: dict[str, Any] | None) -> float | None:
+        """litellm knows of fees and of names that its table alone does not show."""
+        with suppress(Exception):  # It has no one class for a model that it does not know.
+            return litellm_client.client().completion_cost({"usage": usage}, self.label)
+        return None
+
+    def _own_error(self, error: Exception, was_answered: bool) -> ModelError:
+        """litellm has failed by itself: it lacks a login, say, or cannot read the reply."""
+        text = re.sub(r"^(litellm\.\w+: )+", "", str(error)).split("Traceback (most")[0].strip()
+        status = getattr(error, "status_code", None)
+        if not isinstance(status, int):
+            return ModelError(f"{type(error).__name__}: {text}", may_be_billed=was_answered)
+        failure = faults.from_status(status, text, {}, self.secrets.redact)
+        failure.may_be_billed, failure.unreachable = was_answered, not was_answered
+        return failure
 
 
-def _plain_json_in(source: Any) -> dict[str, Any]:
-    """The reply, if the server has answered a stream request in one piece. Otherwise nothing."""
-    for name in ("response", "http_response"):
-        response: Any = getattr(source, name, None)
-        if "application/json" in getattr(response, "headers", {}).get("content-type", ""):
-            return json.loads(response.read())
-    return {}
-
-
-def _keep_events(source: Any, events: list[str]) -> None:
-    """Copy the events of Anthropic's stream as litellm reads them, for their `stop_reason`."""
-
-    def copying(lines: Iterable[str]) -> Iterator[str]:
-        for line in lines:
-            if "stop_reason" in str(line):
-                events.append(str(line).removeprefix("data:"))
-            yield line
-
-    if hasattr(source, "streaming_response"):
-        source.streaming_response = source.response_iterator = copying(source.streaming_response)
-
-
-def _joined(chunks: list[Any], finish: str) -> dict[str, Any]:
-    """litellm's joining of the chunks, with what it leaves out and without what it estimates."""
-    completion = litellm_client.client().stream_chunk_builder(chunks).model_dump(exclude_none=True)
-    choice = completion["choices"][0]
-    choice["finish_reason"] = finish
-    totals = []
-    details: list[dict[str, Any]] = []
-    for chunk in chunks:
-        if getattr(chunk, "usage", None):
-            totals.append(chunk.usage.total_tokens or 0)
-        for part in chunk.choices:
-            if getattr(part, "provider_specific_fields", None):
-                choice["provider_specific_fields"] = part.provider_specific_fields
-            for piece in getattr(part.delta, "reasoning_details", None) or []:
-                add_detail(details, piece)
-    choice["message"]["reasoning_details"] = details
-    if totals:
-        completion["usage"]["total_tokens"] = max(totals)
-    else:
-        completion["usage"] = None
-    return completion
-
-
-def _as_sent(completion: dict[str, Any], raw_texts: list[Any]) -> dict[str, Any]:
+def _as_chunk(translated: Any) -> dict[str, Any]:
     """Undo what litellm does to a reply: it calls any odd ending `stop`, and it moves fields."""
-    for choice in completion.get("choices", []):
+    chunk = translated.model_dump(exclude_none=True)
+    for choice in chunk.get("choices", []):
         native = choice.get("provider_specific_fields", {}).get("native_finish_reason")
-        native = native or _stop_reason_in(raw_texts)
-        if native and choice.get("finish_reason") not in ("length", "content_filter"):
+        if native and choice.get("finish_reason") not in LITELLMS_BAD_ENDINGS:
             choice["finish_reason"] = native
-        message = choice.get("message", {})
+        message = choice.get("message") or choice.get("delta") or {}
         moved = message.get("provider_specific_fields", {})
         moved.pop("thinking_blocks", None)  # This is a copy of the message's own.
-        for field in ("refusal", "reasoning_details"):
-            if field in moved:
-                message[field] = moved.pop(field)
-    return completion
+        for field in moved.keys() & {"refusal", "reasoning_details"}:
+            message[field] = moved.pop(field)
+    return chunk
 
 
-def _stop_reason_in(raw_texts: list[Any]) -> str | None:
-    """Anthropic's own word for the ending, from its whole reply or from its last event."""
-    for text in reversed(raw_texts):
-        if isinstance(text, str) and "stop_reason" in text:
-            with suppress(ValueError, AttributeError):
-                body = json.loads(text)
-                return body.get("delta", body).get("stop_reason")
-    return None
+def _correct(chunks: Chunks, sent: dict[str, Any]) -> None:
+    """Put in Anthropic's own ending, and Gemini's own count, from one of their objects."""
+    ending = (sent["delta"] if sent.get("type") == "message_delta" else sent).get("stop_reason")
+    if ending and chunks.finish not in LITELLMS_BAD_ENDINGS:
+        chunks.finish = ending
+    counts = sent.get("usageMetadata") or {}
+    if "totalTokenCount" in counts:
+        usage = {"prompt_tokens": counts.get("promptTokenCount"), "completion_tokens": 0}
+        chunks.usage = usage | (chunks.usage or {}) | {"total_tokens": counts["totalTokenCount"]}
 
 
 def _check_provider(provider: str) -> None:

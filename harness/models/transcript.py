@@ -3,17 +3,17 @@
 import copy
 import json
 import re
-from collections.abc import Collection
+from dataclasses import replace
 
 from harness.events import Event
 from harness.files.secrets import MARK
 from harness.history import History, Message
 from harness.model import size_of
+from harness.models.target import Target
 from harness.text import clip
 
 ONE_AT_A_TIME = "[Only your first call ran. Not run: {}. Make one call at a time.]"
 NOT_AS_MADE = "the run was interrupted, and a secret in this call was not kept; make the call again"
-STANDARD_FIELDS = {"role", "content", "tool_calls", "tool_call_id"}
 HIDDEN_PROMPT_TOKENS = 400  # providers wrap tool schemas in a prompt of their own
 SMALLEST_CONTEXT = 512
 GAP = {"role": "user", "content": "[Earlier steps were dropped to save space. Their work stands.]"}
@@ -37,25 +37,23 @@ class Transcript(History):
         self.needs_call = False  # words will not do, so the next request demands a tool call
         self.failures: list[Event] = []  # the requests that failed since the last reply
         self.unusable_replies = 0  # since the last good reply
-        self.refused_fields: set[str] = set()  # the server rejects requests that hold these
+        self.target = Target()
+        self.token_limit: int | None = None  # of prompt and reply, if the server has named one
+        self.overflowed = False  # the latest reply was cut off because the context was full
         self._not_run: list[str] = []  # of the latest reply's calls, if parallel calls are off
-        self.sizes: list[int] = []
+        self.sizes: list[int] = []  # of the messages as they are rendered
         self.pinned = [0]  # the system prompt, the task, and the newest instruction
-        self.start = 0  # before this index, only pinned messages are sent
+        self.start = 0  # before this index, only messages that were pinned are sent
+        self._kept: list[int] = []  # those, which stay until the next cut to keep the cache valid
         self.looks_truncated = False  # the provider counts the same tokens as the prompt grows
         self._corrections: set[int] = set()
-        self._model = ""
+        self._tools: list[str] = []
         self._counted_tokens = 0  # of the last prompt, by the provider; 0 if unknown
         self._counted_size = 0  # the bytes of that prompt
         # A long run must not go through all of its messages at each step, so these are kept up.
         self._size_from_start = 0
         self._view: list[Message] = []
         self._viewed = 0  # how many of the messages the view has taken in; 0 if it is stale
-        self._left_out: set[str] = set()  # the fields that the view lacks
-
-    @property
-    def transcript(self) -> "Transcript":
-        return self
 
     def apply(self, event: Event) -> None:
         next_index = len(self.messages)
@@ -71,9 +69,8 @@ class Transcript(History):
     def _prepare_for(self, event: Event) -> None:
         match event["type"]:
             case "conversation":
-                self._switch_to(event["model"])
+                self._switch_to(event["model"], event.get("tools", []))
             case "turn":
-                self._viewed = 0  # The instruction before this one may no longer be sent.
                 self.pinned[2:] = []
                 self.pinned.append(len(self.messages))
                 self.needs_call = event.get("require_call", False)
@@ -83,28 +80,56 @@ class Transcript(History):
             case "model_reply" if event["message"]:
                 self._count(event["input_tokens"] or 0)
                 self._not_run = event.get("not_run", [])
-                self.needs_call = False
+                self.needs_call = self.overflowed = False
                 self.failures, self.unusable_replies = [], 0
             case "model_reply":
                 self.unusable_replies += 1
                 self.failures = []
+                self.overflowed = event.get("overflowed", False)
             case "model_error":
                 self.failures.append(event)
             case "field_refused":
-                self.refused_fields.add(event["field"])
+                refused = self.target.refused_fields | {event["field"]}
+                self._render_for(replace(self.target, refused_fields=refused))
+            case "thinking_refused":
+                self._render_for(self._without_thinking(self.target))
+            case "limit_named":
+                self.token_limit = event["limit"]
             case "compaction":
+                self.token_limit = event.get("limit") or self.token_limit
                 self.compact(event["start"], event["clip"], event.get("stub", 0))
             case "run_resumed":  # Attempts start afresh.
                 self.failures, self.unusable_replies = [], 0
                 self._refuse_redacted_calls()
 
-    def _switch_to(self, model: str) -> None:
-        if model != self._model:  # Reasoning goes back only to the model that made it.
-            for index, message in enumerate(self.messages):
-                self.messages[index] = _without(message, message.keys() - STANDARD_FIELDS)
-            self._viewed = 0
-        self._model = model
+    def _switch_to(self, model: str, tools: list[str]) -> None:
+        if model != self.target.model:
+            self.token_limit = None
+            self._render_for(self._without_thinking(Target(model)))
+        elif tools != self._tools:
+            self._prompt_changed()
+        self._tools = tools
         self._counted_tokens = 0
+
+    def _prompt_changed(self) -> None:
+        """Claude signs its thinking for the very tools and messages that came before it."""
+        is_void = "claude" in self.target.model
+        self._render_for(self._without_thinking(self.target) if is_void else self.target)
+
+    def _without_thinking(self, target: Target) -> Target:
+        calls = frozenset(self.call_ids)
+        return replace(target, plain_before=len(self.messages), plain_calls=calls)
+
+    def _render_for(self, target: Target) -> None:
+        self.target = target
+        for index in [*self._kept, *range(self.start, len(self.messages))]:
+            self.sizes[index] = size_of(self._rendered(index))
+        self._size_from_start = sum(self.sizes[self.start :])
+        self._counted_tokens = 0
+        self._viewed = 0
+
+    def _rendered(self, index: int) -> Message:
+        return self.target.render(self.messages[index], index < self.target.plain_before)
 
     def _count(self, tokens: int) -> None:
         self.looks_truncated = tokens == self._counted_tokens and tokens >= SMALLEST_CONTEXT
@@ -119,7 +144,7 @@ class Transcript(History):
 
     def add(self, message: Message) -> None:
         super().add(message)
-        self.sizes.append(size_of(message))
+        self.sizes.append(size_of(self._rendered(len(self.sizes))))
         self._size_from_start += self.sizes[-1]
 
     def compact(self, start: int, result_bytes: int | None, stub_before: int = 0) -> None:
@@ -130,21 +155,13 @@ class Transcript(History):
         for index, message in enumerate(self.messages[start:], start):
             is_result = message["role"] == "tool"
             if is_result and index < stub_before:
-                self._replace(index, stub_of(message))
+                self.messages[index] = stub_of(message)
             elif is_result and result_bytes and self.sizes[index] > result_bytes:
                 characters = len(message["content"]) * result_bytes // self.sizes[index]
-                self._replace(index, {**message, "content": clip(message["content"], characters)})
-            elif "thinking_blocks" in message:
-                # Claude signs its thinking for the very messages that came before, now changed.
-                self._replace(index, _without(message, ("thinking_blocks", "reasoning_content")))
-        self.start = start
-        self._size_from_start = sum(self.sizes[start:])
-        self._counted_tokens = 0
-        self._viewed = 0
-
-    def _replace(self, index: int, message: Message) -> None:
-        self.messages[index] = message
-        self.sizes[index] = size_of(message)
+                self.messages[index] = {**message, "content": clip(message["content"], characters)}
+        self.start, self._kept = start, self._pinned_before(start)
+        self.overflowed = False
+        self._prompt_changed()
 
     def with_stubs(self, before: int) -> "Transcript":
         """A copy to plan with, in which the results before that index are stubs."""
@@ -153,16 +170,16 @@ class Transcript(History):
         trial.compact(self.start, None, before)
         return trial
 
-    def view(self, refused_fields: Collection[str] = ()) -> list[Message]:
+    def view(self) -> list[Message]:
         """The messages to send, in an order of roles that every server accepts.
 
         Some servers refuse a user message right after another one, or after a tool's result. So a
         correction joins the message before it, and a turn that had no answer gets a stand-in.
         """
         new = list(range(self._viewed, len(self.messages)))
-        if not self._viewed or self._left_out != set(refused_fields):
-            self._view, self._left_out = [], set(refused_fields)
-            new = [*self._pinned_before(self.start), *range(self.start, len(self.messages))]
+        if not self._viewed:
+            self._view = []
+            new = [*self._kept, *range(self.start, len(self.messages))]
         for index in new:
             self._add_to_view(index)
         self._viewed = len(self.messages)
@@ -175,25 +192,23 @@ class Transcript(History):
     def _add_to_view(self, index: int) -> None:
         if index == self.start > 0:
             _append_text(self._view, GAP["content"])
-        message = self.messages[index]
-        if self._left_out:
-            message = _without(message, self._left_out)
+        message = self._rendered(index)
         if message["role"] != "user":
             self._view.append(message)
             return
         if self._view[-1]["role"] == "tool" and index not in self._corrections:
-            self._view.append(NO_ANSWER)
+            self._view.append(self.target.render(NO_ANSWER, is_plain=True))
         _append_text(self._view, message["content"])
 
     def size(self, start: int | None = None) -> int:
         """The bytes that would be sent, if sending began at `start`."""
         if start is None:
-            start, size = self.start, self._size_from_start
+            start, kept, size = self.start, self._kept, self._size_from_start
         else:
-            size = sum(self.sizes[start:])
+            kept, size = self._pinned_before(start), sum(self.sizes[start:])
         if start:
             size += size_of(GAP)
-        return size + sum(self.sizes[index] for index in self._pinned_before(start))
+        return size + sum(self.sizes[index] for index in kept)
 
     def tokens_at_most(self, tools: list[Message]) -> int:
         """Bound the next prompt's tokens: what the provider has counted, plus one for each byte."""
@@ -214,7 +229,3 @@ def _append_text(view: list[Message], text: str) -> None:
         view[-1] = {**last, "content": f"{last['content']}\n\n{text}"}
     else:
         view.append({"role": "user", "content": text})
-
-
-def _without(message: Message, fields: Collection[str]) -> Message:
-    return {key: value for key, value in message.items() if key not in fields}

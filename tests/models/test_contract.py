@@ -65,10 +65,8 @@ def test_calls_run_because_they_are_there(project, stream, finish):
     ],
 )
 def test_a_refusal_is_named_runs_nothing_and_is_not_sent_again(
-    project, server, stream, refusal, named, client
+    project, server, stream, refusal, named
 ):
-    if (client, stream) == ("litellm", True) and "refusal" in str(refusal):
-        pytest.skip("litellm drops a refusal's text from a stream, so it is taken for empty")
     ran = project.run(refusal, "Done.")
     assert (ran.code, ran.out, len(server.requests)) == (4, "", 1)
     assert "refused" in ran.err and named in ran.err and not project.events("tool_call")
@@ -142,7 +140,7 @@ def test_claude_behind_openrouter_gets_cache_marks(project, server):
     project.configure(budget={"max_cost_usd": 1})
     assert project.run(LIST, "Done.").code == 0
     marked = ["cache_control" in json.dumps(m) for m in server.requests[1]["messages"]]
-    assert marked == [True, False, False, True]
+    assert marked == [True, True, False, True]
 
 
 # Streams

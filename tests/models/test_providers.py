@@ -12,7 +12,7 @@ from scripted import DONE, Raw, Server, Stream, call, chunk, error, reply
 from harness.files.secrets import Secrets
 from harness.formats.config import Limits, ModelConfig
 from harness.models import prices
-from harness.models.request_json import RequestJson
+from harness.models.connection import proxy_for
 from harness.runs.backends import create_model
 
 LIST = call("list_files")
@@ -83,17 +83,30 @@ def test_only_what_litellm_cannot_be_given_goes_into_the_environment(project, se
     assert ran.out == "False short\n" and "OPENAI_RARE_SECRET" not in os.environ
 
 
-def test_the_environments_proxy_is_obeyed(project, server, monkeypatch):
-    proxy = Server()
-    proxy.play("From the proxy.")
-    monkeypatch.setenv("http_proxy", proxy.url.removesuffix("/v1"))
-    try:
-        for exempt, answer in (("nothing.invalid", "From the proxy.\n"), ("127.0.0.1", "Done.\n")):
-            monkeypatch.setenv("no_proxy", exempt)
-            assert project.run().out == answer
-    finally:
-        proxy.close()
-    assert proxy.paths == [f"{server.url}/chat/completions"]
+def test_the_environments_proxy_serves_other_hosts(project, server, monkeypatch):
+    """The scripted server plays the proxy, so the name is never looked up."""
+    monkeypatch.setenv("http_proxy", server.url.removesuffix("/v1"))
+    monkeypatch.setenv("no_proxy", "[::1],fd00::/8,exempt.invalid")
+    project.configure(model={"api_base": "http://model.invalid/v1"})
+    assert project.run().out == "Done.\n"
+    assert server.paths == ["http://model.invalid/v1/chat/completions"]
+    assert proxy_for("http://api.exempt.invalid:8000/v1") is None
+
+
+@pytest.mark.parametrize(
+    "name, value",
+    [
+        ("ALL_PROXY", "socks5://{}"),
+        ("http_proxy", "http://{}"),
+        ("no_proxy", "[::1]"),
+        ("no_proxy", "fd00::/8"),
+    ],
+)
+def test_a_server_on_loopback_needs_no_proxy(project, server, monkeypatch, name, value):
+    monkeypatch.delenv("NO_PROXY", raising=False)
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv(name, value.format(server.url.split("/")[2]))
+    assert project.run().out == "Done.\n" and server.paths == ["/v1/chat/completions"]
 
 
 @pytest.mark.parametrize("setting", ["SSL_CERT_FILE", "SSL_VERIFY", None])
@@ -162,13 +175,6 @@ def test_an_error_inside_a_200_is_judged_by_its_own_code(project, code, outcome)
 def test_a_long_complaint_is_redacted_before_it_is_cut(project):
     ran = project.run(error(401, "x" * 585 + KEY + "y" * 9_000))
     assert KEY[:8] not in ran.err and len(ran.err) < 2_000
-
-
-def test_a_request_is_encoded_rightly_whatever_came_before_it():
-    encoder = RequestJson()
-    for words in ("a", "ab", "abc", "abd", "axd", "a", 'x"é', 'x"éy'):
-        body = {"model": "m", "messages": [{"content": word} for word in words], "stream": True}
-        assert json.loads(encoder.encode(body)) == body
 
 
 # Prices
