@@ -1,4 +1,4 @@
-"""Find tool files, import one, and check that it keeps the contract of docs/tools.md."""
+"""Find tool files, import one, and check that it keeps the contract of docs/extending.md."""
 
 import hashlib
 import importlib
