@@ -14,6 +14,7 @@ from harness.tools import Verdict
 
 # The answers that no person gave. The journal keeps them apart from a real yes or no.
 BY_FLAG = "--yes"
+BY_FUNCTION = "function"
 BY_NOBODY = "no_terminal"
 NO_TERMINAL = "it needs approval, and there is no terminal to ask at; --yes would give it"
 NO_PERSON = "no person is there to grant that, and --yes does not"
@@ -22,7 +23,7 @@ _CHOICE_AND_REASON = re.compile(r"\s*(\w*)[,.:;!-]*(?:\s+-(?!\S))?\s*(.*)", re.D
 
 
 class Answer(NamedTuple):
-    choice: str  # one of the question's choices, "text" if it has none, BY_FLAG or BY_NOBODY
+    choice: str  # one of the question's choices, "text" if it has none, or a BY_ answer
     text: str = ""  # the reason for a no, or the answer to an open question
     message: str | None = None  # the id of the message that gave it, if one did
 
@@ -32,6 +33,8 @@ class Question:
     text: str
     choices: tuple[str, ...] = ("yes", "no")  # With none, any text is an answer.
     needs_person: bool = False  # `--yes` does not answer it
+    subject: str = ""  # of an approval, as a rule the tool's name
+    about: str = ""  # of an approval, the call's main argument
 
     def read(self, typed: str) -> Answer | None:
         """What a person means by these words, if that is clear. "yes, but..." is not."""
@@ -124,13 +127,13 @@ class Approver:
                 except BoundToFail as error:
                     return Verdict("invalid", str(error))
                 text = f"{subject} needs approval:\n{shown.rstrip()}\nAllow?"
-                question = Question(text, ("yes", "no", "always"), needs_person)
+                question = Question(text, ("yes", "no", "always"), needs_person, subject, about)
                 answer = self._get(question, may_wait=self.waits)
             if needs_person and answer.choice == BY_NOBODY:  # No approval was lacking for `--yes`.
                 return Verdict("denied", NO_PERSON)
             fields = {"answer": answer.choice, "reason": answer.text, "by_user": answer.message}
             self._journal.write("approval", subject=subject, about=about, **fields)
-        if answer.choice in ("yes", "always", BY_FLAG):
+        if answer.choice in ("yes", "always", BY_FLAG, BY_FUNCTION):
             return Verdict("allowed")
         if answer.choice == BY_NOBODY:
             return Verdict("denied", NO_TERMINAL)

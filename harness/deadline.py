@@ -87,10 +87,7 @@ class Deadline:
             raise self.late
 
     def sleep(self, seconds: float) -> None:
-        wake_at = time.monotonic() + seconds
-        while (left := wake_at - time.monotonic()) > 0:
-            self.check()
-            time.sleep(min(left, POLL_SECONDS))
+        wait_until(self.check, seconds)  # `check` is never true. It raises, or the time passes.
 
     def run(self, work: Callable[[], R], meanwhile: Callable[[], None] = lambda: None) -> R:
         """Return the result of `work`, unless the deadline comes first."""
@@ -102,6 +99,16 @@ class Deadline:
             meanwhile()
             self.check()
         return future.result()
+
+
+def wait_until(condition: Callable[[], object], seconds: float = math.inf) -> bool:
+    """Look again and again, and return whether the condition came true in time."""
+    give_up_at = time.monotonic() + seconds
+    while not condition():
+        if (left := give_up_at - time.monotonic()) <= 0:
+            return False
+        time.sleep(min(left, POLL_SECONDS))
+    return True
 
 
 def in_background(work: Callable[[], R]) -> "Future[R]":
@@ -148,6 +155,6 @@ def run_in_parallel(work: Callable[[T], R], items: Sequence[T], at_once: int = 1
     return [results[index] for index in range(len(items))]
 
 
-def let_workers_finish(clock: Clock, seconds: float) -> None:
+def let_workers_finish(clock: Clock, seconds: float | None) -> None:
     """Give one run's threads a moment to run their `finally` blocks, after its deadline."""
     wait(clock.unfinished.copy(), seconds)

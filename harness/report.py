@@ -13,6 +13,7 @@ APPROVALS = {
     "yes": "approved by a person",
     "always": "approved by a person, for the whole run",
     "--yes": "approved by --yes",
+    "function": "approved by the caller's function",
     "no": "denied by a person",
     "no_terminal": "denied, with no terminal to ask at",
 }

@@ -46,6 +46,7 @@ def test_json_is_one_object_whatever_a_tool_prints(project, server):
         "checks": [],
         "usage": {"llm_calls": 2, "tool_calls": 1, "tokens": tokens, "cost_usd": None},
         "report": str(project.root / "reports" / f"{project.journal.parent.name}.md"),
+        "files_changed": [],
     }
     assert "Nothing was checked" in project.report()
 

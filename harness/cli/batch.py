@@ -4,26 +4,22 @@ import json
 import os
 import sys
 from argparse import Namespace
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from harness.approval import AlwaysYes, Nobody
-from harness.cli import dry_run, flags, trust
-from harness.cli.console import Console
-from harness.cli.process import owned_by, signals_end, stdout_kept_clear
-from harness.cli.results import command_for
+from harness.cli import dry_run, flags, launch, trust
+from harness.cli.main import command_for
+from harness.cli.process import stdout_kept_clear
 from harness.errors import InputError
-from harness.events import Event, ending_of, latest_header
+from harness.events import ending_of
 from harness.extras.batch import report
 from harness.extras.batch.attempt import tools_of_an_item
 from harness.extras.batch.items import Batch
-from harness.extras.batch.mode import plan_of, run_batch, saved_inputs
+from harness.extras.batch.mode import BatchSupervisor, saved_inputs
 from harness.extras.batch.results import Results
 from harness.extras.batch.spec import Spec
-from harness.files.store import Store
-from harness.runs.options import Origin, as_given
-from harness.runs.supervise import open_run
+from harness.runs.options import Origin
+from harness.runs.recorded import RecordedRun
 from harness.text import dollars, one_line, printable
 
 
@@ -60,9 +56,9 @@ def main(args: Namespace) -> int:
     return _run(args, batch, None)
 
 
-def resume(args: Namespace, folder: Path, events: list[Event]) -> int:
+def resume(args: Namespace, run: RecordedRun) -> int:
     """Go on with the same inputs, under today's tasks and config."""
-    header = as_given(latest_header(events), Store(folder))
+    header = run.as_given()
     spec = Spec(**header["batch"])
     spec = replace(spec, apply=spec.apply or args.apply, settings=spec.settings + args.settings)
     if args.max_cost is not None:
@@ -76,21 +72,15 @@ def resume(args: Namespace, folder: Path, events: list[Event]) -> int:
             f"the batch began in {header['workspace']['root']}, and its workspace would now be"
             f" {batch.first.workspace.root}; put that setting back, or start a new batch"
         )
-    batch.take_rows(saved_inputs(folder), "the batch's inputs")
-    return _run(args, batch, folder)
+    batch.take_rows(saved_inputs(run.folder), "the batch's inputs")
+    return _run(args, batch, run.folder)
 
 
 def _run(args: Namespace, batch: Batch, resumed: Path | None) -> int:
-    person = AlwaysYes() if args.yes else Nobody()
-    with ExitStack() as stack:
-        stack.enter_context(stdout_kept_clear())
-        services = stack.enter_context(open_run(plan_of(batch), person, resumed, bool(resumed)))
-        services.journal.subscribe(Console())
-        stack.enter_context(signals_end(services.deadline))
-        stack.enter_context(owned_by(services))
-        results = run_batch(batch, services)
-    _show_results(args, results)
-    return ending_of(services.journal.events)["exit_code"]
+    supervisor = BatchSupervisor(batch)
+    events = launch.in_foreground(args, supervisor.plan(), resumed, bool(resumed), supervisor)
+    _show_results(args, Results(resumed or batch.first.project.logs / events[0]["run"], events))
+    return ending_of(events)["exit_code"]
 
 
 def _show_results(args: Namespace, results: Results) -> None:

@@ -4,7 +4,7 @@ import shlex
 import sys
 
 from harness.cli import flags
-from harness.cli.results import json_without_a_run
+from harness.cli.main import json_without_a_run
 from harness.formats.config import ToolConfig
 from harness.formats.criteria import method_of
 from harness.runs import confine

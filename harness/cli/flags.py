@@ -78,13 +78,13 @@ def _converter(schema: dict[str, Any]) -> Callable[[str], Any]:
     return CONVERTERS.get(str(schema.get("type")), str)
 
 
-def dollars(typed: str) -> float:
+def dollars(typed: str, where: str = "--max-cost") -> float:
     try:
         amount = float(typed.removeprefix("$"))
     except ValueError:
         amount = -1
     if not 0 <= amount < math.inf:
-        raise InputError(f"--max-cost: '{typed}' is no amount of dollars, such as 0.50")
+        raise InputError(f"{where}: '{typed}' is no amount of dollars, such as 0.50")
     return amount
 
 

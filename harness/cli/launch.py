@@ -1,19 +1,20 @@
-"""What `run` and `resume` share: start in the foreground or the background, and show the result."""
+"""Start a run or a batch in the foreground or the background, and show the result."""
 
 import json
 import os
 import sys
-import time
 from argparse import Namespace
 from contextlib import ExitStack
 from pathlib import Path
 
 from harness import logger
+from harness.approval import AlwaysYes, Nobody
 from harness.cli.console import Console
+from harness.cli.main import command_for
 from harness.cli.process import owned_by, signals_end, stdout_kept_clear
-from harness.cli.results import command_for
 from harness.cli.status_line import calls_in_words
 from harness.cli.terminal import person_for
+from harness.deadline import wait_until
 from harness.errors import InputError
 from harness.events import Event, ending_of, latest_header
 from harness.formats.config import BudgetConfig
@@ -21,12 +22,14 @@ from harness.runs import liveness, report
 from harness.runs.journals import answered_without_tools, held_before, is_program, say_words
 from harness.runs.plan import Plan
 from harness.runs.report import HELD_BEFORE, NO_CALLS
-from harness.runs.supervise import open_run, supervise
+from harness.runs.supervise import Supervisor, open_run
 from harness.sandbox.processes import start_harness
 from harness.text import dollars, one_line, printable
 
 
-def in_foreground(args: Namespace, plan: Plan, folder: Path, resume: bool) -> int:
+def in_foreground(
+    args: Namespace, plan: Plan, folder: Path | None, resume: bool, supervisor: Supervisor
+) -> list[Event]:
     with ExitStack() as stack:
         if plan.is_program and not args.json:
             console = Console(program_output=sys.stdout)
@@ -34,13 +37,14 @@ def in_foreground(args: Namespace, plan: Plan, folder: Path, resume: bool) -> in
             console = Console()
             stack.enter_context(stdout_kept_clear())
         person = person_for(args.yes, console.paused)
+        if "batch" in plan.flags:  # Nobody is asked in the middle of one.
+            person = AlwaysYes() if args.yes else Nobody()
         services = stack.enter_context(open_run(plan, person, folder, resume))
         services.journal.subscribe(console)
         stack.enter_context(console.watching(services))
         stack.enter_context(signals_end(services.deadline))
         stack.enter_context(owned_by(services))
-        events = supervise(services)
-    return show_result(args, events)
+        return supervisor.supervise(services)
 
 
 def show_result(args: Namespace, events: list[Event]) -> int:
@@ -98,8 +102,7 @@ def in_background(
         words += ["-p" + stdin]
     size_before = journal_size()
     child = start_harness([command, *more_words, *words], console)
-    while journal_size() == size_before and child.poll() is None:
-        time.sleep(0.02)
+    wait_until(lambda: journal_size() != size_before or child.poll() is not None)
     if journal_size() == size_before:
         raise InputError(console.read_text(errors="replace").rpartition("error: ")[2].strip())
 

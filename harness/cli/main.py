@@ -5,12 +5,13 @@ import importlib
 import io
 import json
 import os
+import shlex
 import signal
 import sys
 import threading
+from pathlib import Path
 from typing import Any, NoReturn
 
-from harness.cli.results import json_without_a_run
 from harness.errors import DISK_FAULTS, EXIT_CODES, InputError
 from harness.text import printable
 from harness.version import __version__
@@ -23,10 +24,12 @@ EPILOG = """examples:
 
 exit codes: 0 done, 1 not done, 2 bad input or set-up, 3 budget spent, 4 model failure,
 5 waiting for an answer, 130 interrupted (143 on SIGTERM)"""
+# A command is the function `main(args)` in the file of its name, unless it shares a file. Then the
+# function has the command's name.
+FILES = {"resume": "run", "say": "run", "log": "status", "stop": "status", "replay": "status"}
 
 
 def build_parser() -> argparse.ArgumentParser:
-    """Each command is the file of its name in this folder, with a function `main(args)`."""
     parser = argparse.ArgumentParser(
         description="A small agent harness: the model proposes, code decides.",
         epilog=EPILOG,
@@ -59,8 +62,7 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument("--run-folder", help=argparse.SUPPRESS)  # set by --detach
 
     _add_batch(commands)
-    for name in ("item", "job"):  # what a cluster's worker runs; without help they are not listed
-        commands.add_parser(name)
+    commands.add_parser("worker")  # A cluster runs it. Having no help, it is not listed.
 
     say = _add_command(commands, "say", "steer a run, answer it, or follow up on it")
     say.add_argument("text", metavar="TEXT", help="- reads stdin")
@@ -216,7 +218,8 @@ def dispatch(argv: list[str]) -> int:
     args.argv = argv
     args.driver_flags = unknown
     try:
-        return importlib.import_module(f"harness.cli.{args.command}").main(args)
+        module = importlib.import_module(f"harness.cli.{FILES.get(args.command, args.command)}")
+        return getattr(module, args.command if args.command in FILES else "main")(args)
     except BrokenPipeError:  # as in `log | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
@@ -230,6 +233,23 @@ def dispatch(argv: list[str]) -> int:
         return EXIT_CODES[outcome]
     except KeyboardInterrupt:
         return EXIT_CODES["interrupted"]
+
+
+def json_without_a_run(outcome: str, answer: str = "") -> str:
+    """What `--json` prints if nothing was started. It has the usual keys, for the caller's sake."""
+    usage = {"llm_calls": 0, "tool_calls": 0, "tokens": 0, "cost_usd": 0.0}
+    result = {"run": None, "outcome": outcome, "answer": answer}
+    return json.dumps({**result, "checks": [], "usage": usage, "report": None, "files_changed": []})
+
+
+def command_for(words: list[str], config: str, yes: bool = False) -> str:
+    """A command of ours, as the user would type it from the current folder."""
+    if Path(config) != Path("harness.yaml").resolve() and Path(config).is_file():
+        words = [*words, "--config", config]
+    if yes:
+        words = [*words, "--yes"]
+    program = "python agent.py" if sys.argv[0].endswith("agent.py") else "agent-harness"
+    return f"{program} {shlex.join(words)}"
 
 
 def main(argv: list[str] | None = None) -> NoReturn:

@@ -1,8 +1,9 @@
-"""`status`: how a run stands. It reads the journal, so it works from any terminal."""
+"""`status`, `log`, `stop` and `replay`. They go by a run's folder, so any terminal will do."""
 
 import json
 import os
 import sqlite3
+import sys
 import textwrap
 from argparse import Namespace
 from contextlib import suppress
@@ -10,17 +11,21 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from harness.cli.results import command_for
+from harness import logger
+from harness.cli.console import Console
+from harness.cli.main import command_for
 from harness.cli.status_line import calls_in_words
+from harness.deadline import wait_until
 from harness.errors import Halt, InputError
-from harness.events import Event, ending_of, latest_header, of_type
+from harness.events import Event, decode, of_type
 from harness.extras.batch import report as batch_report
 from harness.extras.batch.ledger import Ledger
 from harness.extras.batch.results import Results
 from harness.report import describe, usage_of
-from harness.runs import liveness, recovery, report
+from harness.runs import liveness, report
 from harness.runs.journals import is_program, leftovers_of, model_of, open_question, say_words
 from harness.runs.project import Project
+from harness.runs.recorded import RecordedRun
 from harness.text import clip, dollars, one_line, printable
 
 RECENT_RUNS = 10
@@ -37,97 +42,138 @@ def main(args: Namespace) -> int:
             else f"no runs yet in {project.logs}{project.note_on_other_runs()}"
         )
         return 0
-    folder = project.run(args.run)
-    _make_up_for_a_crash(project, folder)
-    recent = [] if args.run else project.runs()[-RECENT_RUNS:][::-1]
+    run = RecordedRun(project, project.run(args.run))
+    _make_up_for_a_crash(run)
+    folders = [] if args.run else project.runs()[-RECENT_RUNS:][::-1]
+    recent = [RecordedRun(project, folder) for folder in folders]
     if args.json:
-        print(json.dumps(_facts(project, folder) | {"recent": _each_readable(project, recent)}))
+        print(json.dumps(_facts(run) | {"recent": _each_readable(recent)}))
         return 0
-    lines = _details(project, folder)
+    lines = _details(run)
     if recent:
-        lines += ["", "Recent runs:", *(_summary(project, each) for each in recent)]
+        lines += ["", "Recent runs:", *map(_summary, recent)]
     print(printable("\n".join(lines)))
     return 0
 
 
-def _make_up_for_a_crash(project: Project, folder: Path) -> None:
+def log(args: Namespace) -> int:
+    folder = RecordedRun.find(args.config, args.run).folder
+    show = Console(sys.stdout)
+    number = 0
+
+    def show_what_is_new() -> bool:
+        nonlocal number
+        # Ask before reading, or the last events of a run that ends meanwhile would be lost.
+        is_all = not args.follow or not liveness.is_running(folder)
+        while (line := journal.readline()).endswith(b"\n"):
+            number += 1
+            show(decode(line, f"{journal.name}:{number}"))
+        journal.seek(-len(line), os.SEEK_CUR)  # The rest of this line is still to be written.
+        return is_all
+
+    with (folder / logger.FILE_NAME).open("rb") as journal:
+        wait_until(show_what_is_new)
+    return 0
+
+
+def stop(args: Namespace) -> int:
+    project = Project.find(args.config)
+    candidates = [project.run(args.run)] if args.run else reversed(project.runs())
+    folder = next(filter(liveness.is_running, candidates), None)
+    if folder is None:
+        print("nothing to stop: no such run is running")
+        return 0
+    if not RecordedRun(project, folder).stop():
+        print(f"{folder.name} was asked to stop, and has not yet", file=sys.stderr)
+        return 1
+    print(f"stopped {folder.name}; `resume {folder.name}` goes on with it")
+    return 0
+
+
+def replay(args: Namespace) -> int:
+    from harness.runs.replay import DECISIONS, first_difference
+    from harness.runs.rights import read_policy
+
+    run = RecordedRun.find(args.config, args.run)
+    if run.is_batch:
+        raise InputError(f"{run.id} is a batch; replay one of its items, as {run.id}.0001")
+    added = {args.policy: read_policy(Path(args.policy))} if args.policy else {}
+    events = run.project.events(run.folder, calls_too=True)
+    difference = first_difference(run.project, run.folder, events, added)
+    if difference is None:
+        print(f"same: all {len(of_type(events, *DECISIONS))} decisions of {run.id}")
+        return 0
+    print(f"differs at line {difference.line} of the journal")
+    print(f"  recorded: {difference.recorded}\n  replayed: {difference.replayed}")
+    return 1
+
+
+# The parts of a status
+
+
+def _make_up_for_a_crash(run: RecordedRun) -> None:
     """Record the last changes and write the report, if the run's own process never got to."""
-    state, _ = _look_at(project, folder)
-    if state == "crashed" or (state != "running" and recovery.is_needed(folder)):
+    if run.state == "crashed" or (run.state != "running" and run.has_unrecorded_changes()):
         # The disk may be full or read-only, and that must not keep the status from being shown.
-        with suppress(OSError, Halt, InputError, sqlite3.Error), liveness.owning(folder):
-            events = recovery.clear_up(project, folder, os.environ)
-            if "batch" in events[0]:
-                batch_report.write(Results(folder, events), events)
+        with suppress(OSError, Halt, InputError, sqlite3.Error), liveness.owning(run.folder):
+            run.clear_up(os.environ)
+            if run.is_batch:
+                batch_report.write(Results(run.folder, run.events), run.events)
             else:
-                report.write(events)
+                report.write(run.events)
 
 
-def _look_at(project: Project, folder: Path) -> tuple[str, list[Event]]:
-    """Return whether a run is running, waiting, crashed or finished, and its events."""
-    running = liveness.is_running(folder)  # Ask first, or a run that just ended would look crashed.
-    events = project.events(folder)
-    if running:
-        return "running", events
-    outcome = ending_of(events)["outcome"]
-    return (outcome if outcome in ("crashed", "waiting") else "finished"), events
+def _in_words(run: RecordedRun) -> str:
+    if run.state == "finished":
+        return f"finished, {run.ending['outcome'].replace('_', ' ')}"
+    return run.state
 
 
-def _in_words(state: str, events: list[Event]) -> str:
-    if state == "finished":
-        return f"finished, {ending_of(events)['outcome'].replace('_', ' ')}"
-    return state
-
-
-def _facts(project: Project, folder: Path) -> dict[str, Any]:
+def _facts(run: RecordedRun) -> dict[str, Any]:
     """The result of `run --json`, as far as there is one, with what a script may want besides."""
-    state, events = _look_at(project, folder)
-    header = latest_header(events)
+    events = run.events
     facts = report.result(events) | {
-        "state": state,
-        "exit_code": ending_of(events).get("exit_code"),
-        "task": header["file"],
+        "state": run.state,
+        "exit_code": run.ending.get("exit_code"),
+        "task": run.header["file"],
         "model": model_of(events),
         "started": datetime.fromtimestamp(events[0]["time"], UTC).isoformat(timespec="seconds"),
         "seconds": events[-1]["elapsed"],
-        "usage": _usage(events),
+        "usage": _usage(run),
     }
-    if "batch" in header:
-        facts |= Results(folder, events).as_json()
-    if state == "running":
+    if run.is_batch:
+        facts |= Results(run.folder, events).as_json()
+    if run.state == "running":
         facts |= {"outcome": "running", "report": None}
     elif leftovers := leftovers_of(events):
         facts["leftovers"] = leftovers
     return {"question": None} | facts
 
 
-def _usage(events: list[Event]) -> dict[str, Any]:
-    if "batch" in events[0]:
-        return Ledger(events).usage()
-    return usage_of(events).totals()
+def _usage(run: RecordedRun) -> dict[str, Any]:
+    return Ledger(run.events).usage() if run.is_batch else usage_of(run.events).totals()
 
 
-def _each_readable(project: Project, folders: list[Path]) -> list[dict[str, Any]]:
+def _each_readable(runs: list[RecordedRun]) -> list[dict[str, Any]]:
     found = []
-    for folder in folders:
+    for run in runs:
         with suppress(InputError):
-            facts = _facts(project, folder)
+            facts = _facts(run)
             found.append({key: facts[key] for key in RECENT_FACTS})
     return found
 
 
-def _details(project: Project, folder: Path) -> list[str]:
-    state, events = _look_at(project, folder)
-    header, used = latest_header(events), _usage(events)
+def _details(run: RecordedRun) -> list[str]:
+    state, events, header, used = run.state, run.events, run.header, _usage(run)
     task = one_line(header["prompt"], 70) if header.get("prompt") else header["file"]
     lines = [
-        f"{folder.name}: {_in_words(state, events)}",
+        f"{run.id}: {_in_words(run)}",
         f"  {task} on {model_of(events)}",
         f"  {calls_in_words(used['llm_calls'], used['tool_calls'])}, {used['tokens']} tokens,"
         f" cost {dollars(used['cost_usd'])}, {events[-1]['elapsed']:.0f} s",
     ]
-    if "batch" in header:
-        results = Results(folder, events)
+    if run.is_batch:
+        results = Results(run.folder, events)
         done, failed = results.ledger.tally["done"], results.ledger.tally["failed"]
         tasks, models = ", ".join(results.spec.tasks), ", ".join(results.by_model)
         lines[1] = f"  a batch of {one_line(tasks, 100)} on {models}"
@@ -143,25 +189,24 @@ def _details(project: Project, folder: Path) -> list[str]:
     if state != "running":
         lines += [f"  left behind: {one_line(text, 400)}" for text in leftovers_of(events).values()]
     if state == "crashed":
-        lines.append(f"  `resume {folder.name}` goes on with it")
+        lines.append(f"  `resume {run.id}` goes on with it")
     if state != "running" and os.path.exists(header["report"]):
         lines.append(f"  report: {header['report']}")
     return lines
 
 
-def _summary(project: Project, folder: Path) -> str:
+def _summary(run: RecordedRun) -> str:
     try:
-        state, events = _look_at(project, folder)
+        events = run.events
     except InputError:
-        return f"  {folder.name}  unreadable"
-    cost = dollars(_usage(events)["cost_usd"])
+        return f"  {run.id}  unreadable"
+    cost = dollars(_usage(run)["cost_usd"])
     name = one_line(events[0].get("prompt") or Path(events[0]["file"]).name, 50)
-    if "batch" in events[0]:
+    if run.is_batch:
         name = f"a batch of {name}"
-    if state != "running" and leftovers_of(events):
+    if run.state != "running" and leftovers_of(events):
         name += f" (left behind: {one_line(', '.join(leftovers_of(events)))})"
-    state = _in_words(state, events)
-    return f"  {folder.name}  {state.removeprefix('finished, '):<13}  {cost:>8}  {name}"
+    return f"  {run.id}  {_in_words(run).removeprefix('finished, '):<13}  {cost:>8}  {name}"
 
 
 def _agents(events: list[Event], running: bool) -> list[str]:

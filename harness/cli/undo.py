@@ -3,7 +3,6 @@
 import os
 import sys
 from argparse import Namespace
-from contextlib import closing
 from pathlib import Path
 
 from harness.approval import BY_FLAG, BY_NOBODY, Question
@@ -11,40 +10,34 @@ from harness.cli.terminal import person_for
 from harness.errors import Halt, InputError
 from harness.events import Event, of_type
 from harness.files import git
-from harness.files.store import Store, saving
 from harness.files.undo import Undo
-from harness.runs import liveness
-from harness.runs.project import Project
+from harness.runs.recorded import RecordedRun
 from harness.runs.report import LEFT_OUT
-from harness.runs.undo import events_to_undo, note_undone
 from harness.text import one_line
 
 
 def main(args: Namespace) -> int:
-    project = Project.find(args.config)
-    folder = project.own_run(args.run)
+    run = RecordedRun.find_own(args.config, args.run)
     try:
-        with saving(), liveness.owning(folder), closing(Store(folder)) as store:
-            events = events_to_undo(project, folder, os.environ)
-            return _undo(folder, events, Undo(store, events), args.yes)
+        with run.planning_undo(os.environ) as planned:
+            return _undo(run, planned, args.yes)
     except Halt as fault:
         print(f"error: {fault}; make room, then run `undo` again", file=sys.stderr)
         return 1
 
 
-def _undo(folder: Path, events: list[Event], undo: Undo, yes: bool) -> int:
-    _show(undo, events)
+def _undo(run: RecordedRun, undo: Undo, yes: bool) -> int:
+    _show(undo, run.events)
     if not undo.wanted:
         print("nothing to put back")
         return 1 if undo.refusals or undo.lost else 0
     if not _is_approved(yes):
         return 1
-    problems = undo.carry_out()
+    problems = run.undo(undo)
     for path, problem in problems.items():
         print(f"failed {_shown(path)}: {problem}")
     if undo.kept_in.exists():
         print(f"what was removed or replaced is kept in {_shown(undo.kept_in)}")
-    note_undone(folder, events, undo, problems)
     return 1 if undo.refusals or undo.lost or problems else 0
 
 

@@ -1,6 +1,6 @@
-"""Run commands of the harness on a Dask cluster, with no shared disk. It needs the `cluster` extra.
+"""Run the harness's `worker` on a Dask cluster, with no shared disk. It needs the `cluster` extra.
 
-A job is a command, an order and some files going out, and those files coming back.
+A job is a request and some files going out, and those files coming back.
 """
 
 import json
@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from harness.deadline import Deadline, in_background
+from harness.deadline import Deadline, in_background, wait_until
 from harness.errors import InputError, WorkerLost
 from harness.files import archive
 from harness.sandbox.processes import start_harness
@@ -30,13 +30,11 @@ WORKERS_SECONDS = 60  # how long a cluster may be without any worker
 STOP_SECONDS = 10
 POLL_SECONDS = 0.2
 ROLL_CALL_SECONDS = 2
-Order = dict[str, Any]
 
 
 class Job(NamedTuple):
     id: str
-    command: str
-    order: Order  # for the command's stdin
+    request: dict[str, Any]  # for the stdin of `worker`
     files: bytes
     names: list[str]  # the files and folders that come back
     stop_signal: str
@@ -71,11 +69,8 @@ class Cluster:
         with self._reachable():
             self._client = deadline.run(lambda: distributed.Client(address, **options))
         try:
-            give_up_at = time.monotonic() + WORKERS_SECONDS
-            while not self.workers():
-                if time.monotonic() > give_up_at:
-                    raise self._no_workers()
-                deadline.sleep(POLL_SECONDS)
+            if not wait_until(lambda: deadline.run(self.workers), WORKERS_SECONDS):
+                raise self._no_workers()
             # The scheduler keeps this task, so the files outlive any worker.
             self._shared = shared and self._submit(bytes, shared)
         except BaseException:
@@ -88,15 +83,15 @@ class Cluster:
             return dict(self._client.nthreads())
 
     def run(
-        self, command: str, order: Order, home: Path, names: list[str], worker: str | None = None
+        self, request: dict[str, Any], home: Path, names: list[str], worker: str | None = None
     ) -> Future[str]:
-        """Send these names in `home`, run the command, and bring them back as it left them.
+        """Send these names in `home`, do the job, and bring them back as it left them.
 
         The result is the worker's name. It raises WorkerLost if that worker dies, and InputError
-        if the command or the cluster fails.
+        if the job or the cluster fails.
         """
         files = archive.pack(home, names)
-        job = Job(uuid.uuid4().hex, command, order, files, names, self._stop_signal, __version__)
+        job = Job(uuid.uuid4().hex, request, files, names, self._stop_signal, __version__)
         return in_background(lambda: self._see_through(job, home, worker))
 
     def stop(self) -> None:
@@ -216,13 +211,13 @@ def _run_command(job: Job, worker: Any, home: Path, log: Path) -> int:
     """The command ends when its stdin closes, as that also does if this worker dies."""
     import distributed
 
-    order = {**job.order, "worker_folder": worker.local_directory, "unset": _set_by_dask(worker)}
+    about_worker = {"worker_folder": worker.local_directory, "unset": _set_by_dask(worker)}
     stop = distributed.Event(job.stop_signal)
     task = worker.state.tasks[worker.get_current_task()]
-    with start_harness([job.command], log, home, with_stdin=True) as process:
+    with start_harness(["worker"], log, home, with_stdin=True) as process:
         assert process.stdin
         with suppress(BrokenPipeError):
-            process.stdin.write(json.dumps(order).encode() + b"\n")
+            process.stdin.write(json.dumps(job.request | about_worker).encode() + b"\n")
             process.stdin.flush()
         exited = in_background(process.wait)
         # Dask cancels a task whose client has gone, but leaves it running.

@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections.abc import AsyncIterator, Callable, Generator, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -12,26 +12,27 @@ from typing import Any
 from harness.approval import Person
 from harness.errors import Halt, InputError
 from harness.events import Event
-from harness.runs import inbox, report
-from harness.runs.journals import open_question
+from harness.runs import report
 from harness.runs.options import Options, Origin
 from harness.runs.plan import Plan
 from harness.runs.prepare import prepare
+from harness.runs.recorded import RecordedRun
 from harness.runs.services import Services
-from harness.runs.supervise import open_run, supervise
+from harness.runs.supervise import Supervisor, open_run
 
-Printer = Callable[[Services], Callable[..., None]]  # makes the `print` of a program
+# Entered each time that the run starts or goes on, as to put a console on it, and left at its end.
+Around = Callable[[Services], AbstractContextManager[object]]
 
 
 class RunHandle:
     """What `harness.start` returns. `await handle` is `handle.result()` for asyncio."""
 
     def __init__(
-        self, options: Options, environment: Mapping[str, str], person: Person, printer: Printer
+        self, options: Options, environment: Mapping[str, str], person: Person, around: Around
     ) -> None:
         self._environment = environment
         self._person = person
-        self._printer = printer
+        self._around = around
         self._changed = threading.Condition()
         self._speaking = threading.Lock()
         self._events: list[Event] = []
@@ -57,19 +58,8 @@ class RunHandle:
         if not text.strip():
             raise InputError("say: the text is empty")
         with self._speaking:
-            plan = self._services.plan
-            text = plan.secrets.redact(text.strip())
-            listens = not plan.is_program and not plan.task.driver
-            if listens and inbox.leave_if_running(self._folder, text):
-                return
-            if listens:
-                self._outcome.exception()  # It has ended, and its thread is about to say so.
-            question = open_question(self._events) if self._outcome.done() else None
-            if not question and not listens:
-                raise InputError("code drives this run, so it takes no message unless it waits")
-            plan = prepare(self._options, self._environment)
-            inbox.leave(self._folder, text, question["key"] if question else None)
-            self._start(plan, resume=True)
+            if plan := self.recorded().say(text.strip(), self._environment, self._plan_again):
+                self._start(plan, resume=True)
 
     def stop(self) -> None:
         """End the run as Ctrl-C would. This returns at once."""
@@ -79,13 +69,24 @@ class RunHandle:
         """Wait for the end, and return what `run --json` prints. Raises TimeoutError if late."""
         return self._outcome.result(timeout)
 
+    def recorded(self) -> RecordedRun:
+        """The run as its folder shows it now."""
+        self._event_at(0, None)  # Until then its journal is empty.
+        return RecordedRun(self._services.plan.project, self._folder)
+
     def __await__(self) -> Generator[Any, None, dict[str, Any]]:
         return asyncio.wrap_future(self._outcome).__await__()
 
+    def _plan_again(self) -> Plan:
+        self._outcome.exception()  # The run has ended, and its thread is about to say so.
+        return prepare(self._options, self._environment)
+
     def _start(self, plan: Plan, resume: bool) -> None:
-        stack = ExitStack()
-        self._services = stack.enter_context(open_run(plan, self._person, self._folder, resume))
-        self._services.journal.subscribe(self._add)
+        with ExitStack() as stack:
+            self._services = stack.enter_context(open_run(plan, self._person, self._folder, resume))
+            self._services.journal.subscribe(self._add)
+            stack.enter_context(self._around(self._services))
+            stack = stack.pop_all()  # From here on, the run's thread closes it.
         self.deadline = self._services.deadline
         self._outcome: Future[dict[str, Any]] = Future()
         self._outcome.set_running_or_notify_cancel()
@@ -95,7 +96,7 @@ class RunHandle:
     def _run(self, stack: ExitStack, outcome: "Future[dict[str, Any]]") -> None:
         try:
             with stack:
-                events = supervise(self._services, self._printer(self._services))
+                events = Supervisor().supervise(self._services)
             outcome.set_result(report.result(events))
         except BaseException as error:
             outcome.set_exception(error)

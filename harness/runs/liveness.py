@@ -1,12 +1,12 @@
 """Is a run alive? Its process holds a lock, which the system frees however that process dies."""
 
 import fcntl
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
+from harness.deadline import wait_until
 from harness.errors import InputError
 
 PATIENCE_SECONDS = 0.5
@@ -15,12 +15,9 @@ PATIENCE_SECONDS = 0.5
 @contextmanager
 def owning(folder: Path) -> Iterator[None]:
     """Hold a run's lock. This waits a little, because `status` takes the lock for an instant."""
-    give_up_at = time.monotonic() + PATIENCE_SECONDS
     with (folder / "lock").open("a") as lock:
-        while not _try_lock(lock, fcntl.LOCK_EX):
-            if time.monotonic() > give_up_at:
-                raise InputError(f"the run {folder.name} is still running; `stop` it first")
-            time.sleep(0.02)
+        if not wait_until(lambda: _try_lock(lock, fcntl.LOCK_EX), PATIENCE_SECONDS):
+            raise InputError(f"the run {folder.name} is still running; `stop` it first")
         try:
             yield
         finally:

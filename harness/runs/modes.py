@@ -1,6 +1,5 @@
 """The three ways into the loop: a task that the model drives, one that a tool drives, a program."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import date
 
@@ -18,7 +17,7 @@ from harness.runs.services import Services
 STUCK = "the checks decided, since the model never gave an answer"
 
 
-def work(services: Services, program_print: Callable[..., None] | None = None) -> Ending:
+def work(services: Services) -> Ending:
     """Do the plan's work. The extras are imported only by a run that uses them."""
     plan = services.plan
     with ExitStack() as stack:
@@ -36,7 +35,7 @@ def work(services: Services, program_print: Callable[..., None] | None = None) -
         if plan.is_program:
             from harness.extras.programs.execute import by_program
 
-            return by_program(services, program_print)
+            return by_program(services, services.program_print)
         if plan.task.driver:
             return _by_tool(services, checks, plan.task.driver.text)
         return _by_model(services, checks)

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from harness.events import Event
-from harness.files.store import Store
 from harness.models.base import Model
 from harness.runs.project import FileName, was_trusted
 
@@ -58,8 +57,3 @@ class Options:
             settings=tuple(header.get("settings", ())),
             origin=Origin.of_run(header),
         )
-
-
-def as_given(header: Event, store: Store) -> Event:
-    """The header with the caller's own words, where a key in them was redacted."""
-    return header | store.load_value(header.get("exact"), {})

@@ -7,6 +7,7 @@ from typing import Any
 
 from harness import report
 from harness.events import Event, ending_of, latest_header, of_type
+from harness.files.record import version_in
 from harness.files.writing import write_atomically
 from harness.report import bullets, describe
 from harness.runs.journals import (
@@ -31,6 +32,7 @@ NO_CALLS = "the model made no tool call, so it read and changed nothing for this
 
 def result(events: list[Event]) -> dict[str, Any]:
     summary = {**report.result(events), "report": latest_header(events)["report"]}
+    summary["files_changed"] = _names_changed(events)
     if is_program(events):  # A program's answer is what it printed.
         printed = "\n".join(event["text"] for event in of_type(events, "output"))
         summary["answer"] = clip(printed, 20_000)
@@ -80,22 +82,47 @@ def _conversation(events: list[Event]) -> str:
     return bullets(lines)
 
 
-def files_changed(events: list[Event]) -> str:
-    changes, in_git = [], []
-    for event in of_type(events, "file_change", "file_change_failed", "folder_change"):
-        folder, mark, _ = f"{event['path']}/".partition("/.git/")
-        if mark:
-            in_git.append(f"{folder}/.git")
-        else:
-            changes.append(event)
-    diffs: dict[str, list[str]] = {}
-    for event in of_type(changes, "file_change", "file_change_failed"):
-        steps = diffs.setdefault(event["name"], [])
-        if event["type"] == "file_change":
-            steps.append(event["diff"])
+def _names_changed(events: list[Event]) -> list[str]:
+    """The files that the run has left other than it found them, since its last `undo`."""
+    for undone in of_type(events, "undone")[-1:]:
+        events = events[events.index(undone) :]
+    steps_by_name = _steps_by_name(events)
+    names = _touched(events) - steps_by_name.keys()
+    for name, steps in steps_by_name.items():
+        if version_in(steps[0], "before") != version_in(steps[-1], "after"):
+            names.add(name)
+    return sorted(names)
+
+
+def _steps_by_name(events: list[Event]) -> dict[str, list[Event]]:
+    """The changes that took place in each file, apart from git's own."""
+    by_name: dict[str, list[Event]] = {}
+    for event in of_type(events, "file_change", "file_change_failed"):
+        steps = by_name.setdefault(event["name"], [])
+        if event["type"] == "file_change" and not _repository_of(event):
+            steps.append(event)
         elif steps:
             steps.pop()
-    diffs = {name: steps for name, steps in diffs.items() if steps}
+    return {name: steps for name, steps in by_name.items() if steps}
+
+
+def _repository_of(change: Event) -> str:
+    """The `.git` folder that a change lies in, if it does."""
+    folder, git, _ = f"{change['path']}/".partition("/.git/")
+    return f"{folder}/.git" if git else ""
+
+
+def _touched(events: list[Event]) -> set[str]:
+    return {name for event in of_type(events, "files_touched") for name in event["names"]}
+
+
+def files_changed(events: list[Event]) -> str:
+    changes = of_type(events, "file_change", "file_change_failed", "folder_change")
+    in_git = list(filter(None, map(_repository_of, changes)))
+    changes = [event for event in changes if not _repository_of(event)]
+    diffs = {}
+    for name, steps in _steps_by_name(events).items():
+        diffs[name] = [step["diff"] for step in steps]
     parts = []
     shown = [name for name, steps in diffs.items() if any(steps)][:MAX_DIFFS]
     for name in shown:
@@ -104,9 +131,7 @@ def files_changed(events: list[Event]) -> str:
 
     late = [each["name"] for each in of_type(changes, "file_change") if each.get("seen") == LATE]
     folders = [each["name"] for each in of_type(changes, "folder_change") if "seen" in each]
-    touched = set()
-    for event in of_type(events, "files_touched"):
-        touched.update(event["names"])
+    touched = _touched(events)
     for title, names in {
         "Further files": [name for name in diffs if name not in shown],
         "Repositories that git commands changed": in_git,

@@ -70,6 +70,8 @@ class Services(Run):
     export_settings: Callable[[Mapping[str, str]], None] | None = None
     # Set by the console at a terminal. It gets a request's event, and each piece of its reply.
     show_text: Callable[[Event, str], None] | None = None
+    # Set for a caller in Python: the `print` that a program gets.
+    program_print: Callable[..., None] | None = None
 
     def __init__(
         self,

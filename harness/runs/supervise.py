@@ -27,17 +27,18 @@ from harness.files import tree, writing
 from harness.formats.task_file import parse_task
 from harness.logger import Journal, drop_torn_line
 from harness.models import prompts
-from harness.runs import confine, inbox, liveness, modes, output, past_runs, recovery, report
+from harness.runs import confine, inbox, liveness, modes, output, past_runs, report
 from harness.runs.checks import could_change_nothing
 from harness.runs.context import Context
 from harness.runs.inbox import Inbox
 from harness.runs.plan import Plan
+from harness.runs.recorded import record_unseen_changes
 from harness.runs.services import Services
 from harness.version import __version__
 
 LAST_LOOK_SECONDS = 0.5
-UNWIND_SECONDS = 0.3
 MAX_TOUCHED_NAMES = 200
+UNHEARD = "the run ended before the model heard your message; it will on `resume`"
 
 
 @contextmanager
@@ -68,28 +69,44 @@ def open_run(
             journal.close()
 
 
-def supervise(services: Services, program_print: Callable[..., None] | None = None) -> list[Event]:
-    """Do the work, end all that it started, and write the report. Returns the run's events."""
-    journal = services.journal
-    try:
-        begin(services)
-        before = tree.scan_workspace(services.plan.workspace)
-        ending = _watch(services, lambda: modes.work(services, program_print))
-        _wind_up(services)
-        _record_last_changes(services, before)
-        services.approver.person.hold_messages(True)
-        if services.messages_for("main"):
-            services.warn("the run ended before the model heard your message; it will on `resume`")
-        ending = _noting_denials(services, ending)
-        journal.finish(ending, **_noting_disk(ending))
-        report.write(journal.events)
-    except (Halt, OSError) as fault:
-        _end_unrecorded(services, fault)
-    journal.deliver(wait=True)
-    return journal.events
+class Supervisor:
+    """Takes a run from its first event to its report. A batch overrides the first three methods."""
+
+    # How long the work may go on to tidy up after the run's end. None waits until it has.
+    unwind_seconds: float | None = 0.3
+
+    def begin(self, services: Services) -> None:
+        _begin(services)
+
+    def work(self, services: Services) -> Ending:
+        return modes.work(services)
+
+    def write_report(self, services: Services) -> None:
+        report.write(services.journal.events)
+
+    def supervise(self, services: Services) -> list[Event]:
+        """Do the work, end all that it started, and write the report. Returns the run's events."""
+        journal = services.journal
+        try:
+            self.begin(services)
+            stamps = tree.scan_workspace(services.plan.workspace)
+            ending = _watch(services, lambda: self.work(services))
+            _wind_up(services, self.unwind_seconds)
+            _record_last_changes(services, stamps)
+            services.approver.person.hold_messages(True)
+            if services.messages_for("main"):
+                services.warn(UNHEARD)
+            ending = _noting_denials(services, ending)
+            is_full = ending.outcome == "error" and "disk is full" in ending.reason
+            journal.finish(ending, **({"disk_fault": True} if is_full else {}))
+            self.write_report(services)
+        except (Halt, OSError) as fault:
+            _end_unrecorded(services, fault)
+        journal.deliver(wait=True)
+        return journal.events
 
 
-def begin(services: Services) -> None:
+def _begin(services: Services) -> None:
     plan, journal = services.plan, services.journal
     past = list(journal.events)
     if past:
@@ -101,7 +118,7 @@ def begin(services: Services) -> None:
         plan.warnings.append("the task was edited since the run began; the model is told of that")
     journal.begin(**_header(services))
     writing.sync_folder(services.folder)
-    recovery.record_unseen_changes(services.folder, past, journal, plan.secrets)
+    record_unseen_changes(services.folder, past, journal, plan.secrets)
     for other in past_runs.still_running(plan, services.folder):
         plan.warnings.append(f"the run {other} of this task is still running in this workspace")
     for warning in plan.warnings:
@@ -139,6 +156,7 @@ def _header(services: Services) -> dict[str, Any]:
         "report": plan.project.report(services.id),
         "model": plan.model.label,
         "chosen_by_auto": plan.config.model.provider.lower() == "auto",
+        "driver": plan.task.driver and plan.task.driver.text,
         **given,
         **services.exact(given),
         "config": plan.config.model_dump(exclude={"mcp": {"__all__": {"env", "headers"}}}),
@@ -162,14 +180,9 @@ def _end_unrecorded(services: Services, fault: Halt | OSError) -> None:
     if not journal.events:
         raise OSError(errno.ENOSPC, reason)
     with suppress(Halt):
-        _wind_up(services)
+        _wind_up(services, Supervisor.unwind_seconds)
     ending = Ending("error", reason=reason, exit_code=EXIT_CODES["error"])
     journal.tell("run_finished", **ending._asdict(), disk_fault=True)
-
-
-def _noting_disk(ending: Ending) -> dict[str, bool]:
-    is_full = ending.outcome == "error" and "disk is full" in ending.reason
-    return {"disk_fault": True} if is_full else {}
 
 
 def _watch(services: Services, work: Callable[[], Ending]) -> Ending:
@@ -184,9 +197,9 @@ def _watch(services: Services, work: Callable[[], Ending]) -> Ending:
     return ending_of_work(lambda: services.deadline.run(work, meanwhile=stay_in_touch))
 
 
-def _wind_up(services: Services) -> None:
+def _wind_up(services: Services, unwind_seconds: float | None) -> None:
     services.deadline.end(Halt("interrupted", "the run has ended"))
-    let_workers_finish(services.deadline.clock, UNWIND_SECONDS)
+    let_workers_finish(services.deadline.clock, unwind_seconds)
     for model in list(services.models.values()):
         if model not in services.borrowed:
             model.close()
@@ -199,7 +212,7 @@ def _wind_up(services: Services) -> None:
     output.finish(services.output)
 
 
-def _record_last_changes(services: Services, before: tree.Stamps) -> None:
+def _record_last_changes(services: Services, stamps: tree.Stamps) -> None:
     """Record what a command that was cut short did, and name all else that changed by any means."""
     late = Halt("error", "late")
     grace = Deadline(Clock(), LAST_LOOK_SECONDS, late)
@@ -212,7 +225,7 @@ def _record_last_changes(services: Services, before: tree.Stamps) -> None:
 
     workspace = services.plan.workspace
     touched = []
-    for name in tree.written(before, tree.scan_workspace(workspace)):
+    for name in tree.written(stamps, tree.scan_workspace(workspace)):
         if not workspace.protects(workspace.root / name):
             touched.append(name)
     if touched:

@@ -1,13 +1,12 @@
 """`harness.start`, and plain functions as tools."""
 
 import asyncio
-import re
 import threading
 from pathlib import Path
 from typing import Literal
 
 import pytest
-from conftest import ROOT, wait_until
+from conftest import wait_until
 from pydantic import BaseModel, Field
 from scripted import call
 
@@ -119,6 +118,46 @@ def test_a_handle_steers_answers_and_follows_up(project, server):
     assert handle.result()["answer"] == "Second." and list(handle.events()) == project.events()
 
 
+def test_a_function_answers_approvals_and_the_result_names_what_changed(project, server):
+    project.configure(policy={"require_approval": ["write_file"]})
+    project.write("workspace/same", "old")
+    writes = [("a", "x"), ("b", "x"), ("same", "new"), ("same", "old")]
+    server.play([call("write_file", path=path, content=text) for path, text in writes], "Done.")
+    asked = []
+
+    def approve(question):
+        asked.append((question.subject, question.about))
+        return question.about != "b"
+
+    result = harness.run_task(prompt="Go.", check="a exists", approve=approve)
+    assert asked == [("write_file", path) for path, _ in writes]
+    assert project.statuses() == ["ok", "denied", "ok", "ok"] and result["files_changed"] == ["a"]
+    assert result["checks"][0]["met"] and "by the caller's function" in project.report()
+
+
+def test_a_function_grants_no_network_and_only_true_approves(project, server):
+    project.configure(policy={"require_approval": ["write_file"]})
+    server.play(call("run_shell", command="true", network=True), "Done.")
+    harness.run_task("task.md", approve=lambda question: True)
+    assert project.statuses() == ["denied"]
+    server.play(call("write_file", path="a", content=""), "Done.")
+    result = harness.run_task("task.md", approve=lambda question: "no")
+    assert (result["outcome"], result["files_changed"]) == ("bad_input", [])
+
+
+def test_max_cost_caps_a_run_from_python(project, server):
+    project.configure(model={"price": {"input_per_million": 1e6, "output_per_million": 1e6}})
+    assert harness.run_task("task.md", max_cost=0.5)["outcome"] == "budget" and not server.requests
+
+
+@pytest.mark.parametrize(
+    "given", [{"max_cost": -1}, {"check": [" "]}, {"approve": True}, {"approve": bool, "yes": True}]
+)
+def test_a_wrong_argument_is_named(project, given):
+    with pytest.raises(harness.InputError, match=next(iter(given))):
+        harness.start("task.md", **given)
+
+
 def test_stop_ends_one_run_and_not_its_neighbour(project, server):
     server.play(server.hang, "Done.")
     slow = harness.start("task.md")
@@ -139,17 +178,3 @@ def test_beside_asyncio(project, server):
         return types[-1], (await handle)["outcome"]
 
     assert asyncio.run(main()) == ("run_finished", "done")
-
-
-EXAMPLES = re.findall(
-    r"```python\n(.*?)```\n\n```text\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL
-)
-
-
-def test_the_examples_of_the_docs_print_what_they_say(project, capsys):
-    project.write("tasks/hello.md", (ROOT / "tasks/hello.md").read_text())
-    namespace = {"__name__": "example"}
-    assert len(EXAMPLES) == (ROOT / "docs/library.md").read_text().count("```python")
-    for code, output in EXAMPLES:
-        exec(code, namespace)
-        assert capsys.readouterr().out == output

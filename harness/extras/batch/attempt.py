@@ -13,7 +13,7 @@ from harness.formats.input_table import Row
 from harness.runs.guidance import with_guidance
 from harness.runs.plan import Plan
 from harness.runs.prepare import with_params
-from harness.runs.supervise import open_run, supervise
+from harness.runs.supervise import Supervisor, open_run
 
 QUIET_ENDINGS = ("done", "not_done", "stuck")  # No tool was abandoned, so none is still writing.
 
@@ -46,7 +46,7 @@ def run_attempt(
             services.deadline.follow(stop)
             if model_is_loaded:
                 services.borrowed.add(plan.model)
-            events = supervise(services)
+            events = Supervisor().supervise(services)
     is_quiet = ending_of(events)["outcome"] in QUIET_ENDINGS
     copies.take_back(root, folder, records.is_over(events), is_quiet)
 

@@ -4,16 +4,14 @@ A batch has a folder and a journal like any run. So `status`, `log`, `stop`, `re
 find it in the same way, and its `--apply` is recorded like any change.
 """
 
-import errno
 import hashlib
 import json
-import sqlite3
 from collections import Counter
 from contextlib import closing, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from harness.errors import EXIT_CODES, Ending, Halt, InputError, ModelFailure
+from harness.errors import Ending
 from harness.events import Event, of_type
 from harness.extras.batch import copies, report
 from harness.extras.batch.apply import apply
@@ -24,50 +22,44 @@ from harness.extras.batch.schedule import Scheduler
 from harness.extras.batch.spec import run_id
 from harness.extras.batch.workers import OnCluster, Threads
 from harness.files import tree
-from harness.files.store import Store
+from harness.files.store import Store, saving
 from harness.files.writing import write_atomically
 from harness.formats.config import BudgetConfig
 from harness.formats.input_table import Row
 from harness.runs.plan import Plan
 from harness.runs.services import Services
-from harness.runs.supervise import begin
+from harness.runs.supervise import Supervisor
 
 
-def plan_of(batch: Batch) -> Plan:
-    """The batch's own plan. It calls no model, so its items have the limits and it has none."""
-    no_limits = BudgetConfig.model_validate({"max_wall_seconds": "unlimited"})
-    config = batch.first.config.model_copy(update={"budget": no_limits})
-    flags = {"batch": asdict(batch.spec)}
-    return replace(batch.first, config=config, flags=flags, warnings=batch.warnings())
+class BatchSupervisor(Supervisor):
+    unwind_seconds = None  # The items that are stopped still hand in their records and changes.
 
+    def __init__(self, batch: Batch) -> None:
+        self._batch = batch
 
-def run_batch(batch: Batch, services: Services) -> Results:
-    journal = services.journal
-    try:
-        if not journal.events:
-            _save_inputs(batch, services)
-        begin(services)
-        ending = _ending_of_the_work(batch, services)
-        ending = ending._replace(exit_code=ending.exit_code or EXIT_CODES[ending.outcome])
-        services.processes.end_all()
-        journal.write("run_finished", **ending._asdict())
-    except (Halt, sqlite3.Error) as fault:  # The disk takes no more, not even the ending.
-        raise OSError(errno.ENOSPC, str(fault)) from None
-    finally:
-        services.changes.store.close()
-        journal.deliver(wait=True)
-    results = Results(services.folder, journal.events)
-    report.write(results, journal.events)
-    return results
+    def plan(self) -> Plan:
+        """The batch's own plan. It calls no model, so only its items have limits."""
+        batch = self._batch
+        no_limits = BudgetConfig.model_validate({"max_wall_seconds": "unlimited"})
+        config = batch.first.config.model_copy(update={"budget": no_limits})
+        flags = {"batch": asdict(batch.spec)}
+        return replace(batch.first, config=config, flags=flags, warnings=batch.warnings())
 
+    def begin(self, services: Services) -> None:
+        """`resume` must have the same inputs, even if their file has changed or they hold a key."""
+        if not services.journal.events:
+            rows = self._batch.rows
+            with saving():
+                saved = {"rows": services.secrets.redact(rows), **services.exact(rows)}
+            write_atomically(services.folder / INPUTS, json.dumps(saved).encode())
+        super().begin(services)
 
-def _ending_of_the_work(batch: Batch, services: Services) -> Ending:
-    try:
-        return _run_items(batch, services)
-    except Halt as halt:
-        return Ending(halt.outcome, reason=str(halt), exit_code=halt.exit_code)
-    except (InputError, ModelFailure) as error:
-        return Ending("bad_input", reason=str(error))
+    def work(self, services: Services) -> Ending:
+        return _run_items(self._batch, services)
+
+    def write_report(self, services: Services) -> None:
+        events = services.journal.events
+        report.write(Results(services.folder, events), events)
 
 
 def _run_items(batch: Batch, services: Services) -> Ending:
@@ -195,12 +187,6 @@ def _done_in(ledger: Ledger) -> set[int]:
     return {
         number for number, end in results if ledger.is_over(number) and end["outcome"] == "done"
     }
-
-
-def _save_inputs(batch: Batch, services: Services) -> None:
-    """`resume` must have the same inputs, even if their file has changed or they hold a key."""
-    saved = {"rows": services.secrets.redact(batch.rows), **services.exact(batch.rows)}
-    write_atomically(services.folder / INPUTS, json.dumps(saved).encode())
 
 
 def saved_inputs(folder: Path) -> list[Row]:

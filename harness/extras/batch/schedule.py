@@ -17,7 +17,6 @@ from harness.extras.batch import records
 from harness.extras.batch.items import Batch
 from harness.extras.batch.ledger import Ledger
 from harness.extras.batch.spec import Item, run_id
-from harness.runs import liveness
 from harness.runs.services import Services
 from harness.text import dollars
 
@@ -187,8 +186,6 @@ class Scheduler:
                 self._services.journal.write("item_lost", item=number, began=not started["local"])
 
     def _notice_stop(self) -> None:
-        if liveness.stop_request(self._services.folder).exists():
-            self._services.deadline.end(Halt("interrupted", "stopped on request"))
         try:
             self._services.deadline.check()
         except Halt as halt:

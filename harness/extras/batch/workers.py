@@ -1,16 +1,22 @@
 """Where a batch's items run: in threads of this process, or on the workers of a cluster."""
 
 import os
+from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
+from harness.deadline import Deadline
 from harness.errors import Halt, InputError
 from harness.extras.batch.attempt import Attempt, run_attempt
 from harness.extras.batch.copies import Copies
 from harness.extras.batch.items import Batch, values_for
 from harness.extras.batch.spec import Item, run_id
 from harness.files import archive
+from harness.policy import Policy
+from harness.runs.options import Options, Origin
+from harness.runs.prepare import prepare_shared
 from harness.runs.project import own_config_text
 from harness.runs.services import Services
 
@@ -106,7 +112,7 @@ class OnCluster:
     def start(self, item: Item, allowance: float | None) -> Future[str]:
         attempt = _attempt(self._batch, self._services, item, allowance)
         plan = self._batch.plan_of(item)
-        order = {
+        job = {
             "attempt": asdict(attempt),
             "task": self._name_of(plan.file),
             "config": plan.project.file.name,
@@ -118,10 +124,30 @@ class OnCluster:
         }
         records = [plan.project.logs / attempt.run, plan.project.report(attempt.run)]
         names = [self._name_of(path) for path in records]
-        return self._cluster.run("item", order, self._home, names)
+        return self._cluster.run(job, self._home, names)
 
     def stop(self) -> None:
         self._cluster.stop()
 
     def close(self) -> None:
         self._cluster.close()
+
+
+def run_on_worker(job: dict[str, Any], environment: Mapping[str, str], stop: Deadline) -> None:
+    """Make the attempt that `OnCluster.start` has sent. The current folder holds the project."""
+    placeholder = Path("../workspace")  # The real one is on another machine.
+    placeholder.mkdir()
+    options = Options(
+        job["task"],
+        model=job["model"],
+        workspace=placeholder,
+        settings=tuple(job["settings"]),
+        origin=Origin(Path(job["config"]).absolute(), is_trusted=True),  # The user has sent it.
+        own_config=job["own_config"],
+    )
+    plan = prepare_shared(options, environment)
+    # A rule may name a path by the workspace's whole name, as it is at home.
+    at_home = replace(plan.workspace, root=Path(job["workspace"]))
+    plan = replace(plan, policy=Policy(plan.policy.layers, at_home))
+    copies = Copies(Path(job["base"]).resolve(), at_home.root.name or "workspace")
+    run_attempt(Attempt(**job["attempt"]), plan, copies, stop, model_is_loaded=False)
