@@ -32,7 +32,7 @@ def main(args: Namespace) -> int:
         stop.end(stop.late)
 
     threading.Thread(target=end_with_stdin, daemon=True).start()
-    if "argv" in job:
+    if job["kind"] == "job":
         return _run_program(job, stop)
     from harness.extras.batch.workers import run_on_worker
 

@@ -30,11 +30,12 @@ WORKERS_SECONDS = 60  # how long a cluster may be without any worker
 STOP_SECONDS = 10
 POLL_SECONDS = 0.2
 ROLL_CALL_SECONDS = 2
+Request = dict[str, Any]
 
 
 class Job(NamedTuple):
     id: str
-    request: dict[str, Any]  # for the stdin of `worker`
+    request: Request  # for the stdin of `worker`
     files: bytes
     names: list[str]  # the files and folders that come back
     stop_signal: str
@@ -83,14 +84,15 @@ class Cluster:
             return dict(self._client.nthreads())
 
     def run(
-        self, request: dict[str, Any], home: Path, names: list[str], worker: str | None = None
+        self, kind: str, request: Request, home: Path, names: list[str], worker: str | None = None
     ) -> Future[str]:
         """Send these names in `home`, do the job, and bring them back as it left them.
 
+        A `job` runs the request's `argv`, and an `item` is an attempt at an item of a batch.
         The result is the worker's name. It raises WorkerLost if that worker dies, and InputError
         if the job or the cluster fails.
         """
-        files = archive.pack(home, names)
+        request, files = {**request, "kind": kind}, archive.pack(home, names)
         job = Job(uuid.uuid4().hex, request, files, names, self._stop_signal, __version__)
         return in_background(lambda: self._see_through(job, home, worker))
 

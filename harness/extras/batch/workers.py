@@ -124,7 +124,7 @@ class OnCluster:
         }
         records = [plan.project.logs / attempt.run, plan.project.report(attempt.run)]
         names = [self._name_of(path) for path in records]
-        return self._cluster.run(job, self._home, names)
+        return self._cluster.run("item", job, self._home, names)
 
     def stop(self) -> None:
         self._cluster.stop()
