@@ -239,7 +239,6 @@ def test_the_view_that_is_kept_up_equals_one_that_is_built_afresh(project, serve
             for past in events[:count]:
                 afresh.apply(past)
             assert transcript.view() == afresh.view()
-            assert transcript.size() == transcript.size(transcript.start)
 
 
 def test_one_huge_result_is_cut_to_fit(project, server):

@@ -35,7 +35,8 @@ def needed_to_fit(transcript: Transcript, tools: list[dict[str, Any]], model: Mo
     tokens = _context_tokens(transcript, model)
     cut = plan(transcript, room, goal=room // 2)
     # Our estimate is cautious, so allow it some slack before giving up.
-    if _size_after(transcript, cut) + size_of(tools) > tokens * (BYTES_PER_TOKEN + 1):
+    size = transcript.after(**cut).size() if cut else transcript.size()
+    if size + size_of(tools) > tokens * (BYTES_PER_TOKEN + 1):
         limit = "the server's limit" if tokens < model.context_tokens else "model.context_tokens"
         raise ModelFailure(f"the task and tools alone do not fit {limit} = {tokens}")
     return cut
@@ -66,12 +67,12 @@ def halved(transcript: Transcript) -> Cut | None:
 def plan(transcript: Transcript, room: int, goal: int) -> Cut | None:
     """Get near `goal` bytes with stubs or else by dropping, and under `room` at any price."""
     stub = _end_of_stubs(transcript, goal)
-    stubbed = transcript.with_stubs(stub)
+    stubbed = transcript.after(transcript.start, stub=stub)
     cut = None
     # Stubs that free little would have to be followed by more at once, and spoil the cache again.
     if stubbed.size() > (goal + room) // 2:
         cut = _drop_or_clip(stubbed, room, goal)
-    if not stub:
+    if stubbed.size() == transcript.size():  # Without any stub, thinking may still have gone.
         return cut
     return {"start": transcript.start, "clip": None, **(cut or {}), "stub": stub}
 
@@ -100,15 +101,16 @@ def _newest_round(transcript: Transcript) -> int:
 def _drop_or_clip(transcript: Transcript, room: int, goal: int) -> Cut | None:
     start = _start_after_dropping(transcript, goal)
     end = len(transcript.messages)
-    results = _result_sizes(transcript, start)
-    rest = transcript.size(start) - sum(results)
-    share = max(SHORTEST_RESULT, (room - rest) // max(1, len(results)) - 100)
+    size = transcript.after(start).size()
+    sizes = zip(transcript.messages[start:], transcript.sizes[start:], strict=True)
+    results = [each for message, each in sizes if message["role"] == "tool"]
+    share = max(SHORTEST_RESULT, (room - size + sum(results)) // max(1, len(results)) - 100)
 
-    if _size_after(transcript, {"start": start, "clip": share}) > room:
+    if transcript.after(start, share).size() > room:
         # Even the newest round is too large. Drop it too, if that gains anything.
-        if transcript.size(start) - transcript.size(end) > 4 * SHORTEST_RESULT:
+        if size - transcript.after(end).size() > 4 * SHORTEST_RESULT:
             return {"start": end, "clip": None}
-    elif transcript.size(start) > room:
+    elif size > room:
         return {"start": start, "clip": share}
     if start > transcript.start:
         return {"start": start, "clip": None}
@@ -128,20 +130,3 @@ def _start_after_dropping(transcript: Transcript, goal: int) -> int:
             if size <= goal:
                 break
     return start
-
-
-def _result_sizes(transcript: Transcript, start: int) -> list[int]:
-    sizes = zip(transcript.messages[start:], transcript.sizes[start:], strict=True)
-    return [size for message, size in sizes if message["role"] == "tool"]
-
-
-def _size_after(transcript: Transcript, cut: Cut | None) -> int:
-    if cut is None:
-        return transcript.size()
-    if "stub" in cut:
-        transcript = transcript.with_stubs(cut["stub"])
-    size = transcript.size(cut["start"])
-    if cut["clip"]:
-        for result in _result_sizes(transcript, cut["start"]):
-            size -= max(0, result - cut["clip"])
-    return size

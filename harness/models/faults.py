@@ -3,7 +3,7 @@
 import json
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -87,9 +87,9 @@ def from_object(sent: dict[str, Any], redact: Redact) -> ModelError | None:
     return from_status(status, json.dumps({"error": problem}), {}, redact)
 
 
-def from_transport(error: BaseException, server: str) -> ModelError | None:
+def from_transport(cause: BaseException, server: str) -> ModelError | None:
     """The error for a connection that failed, however deeply a client has wrapped that."""
-    for cause in _causes(error):
+    for _ in range(MAX_CAUSES):
         classes = {each.__name__ for each in type(cause).__mro__}
         if isinstance(cause, ModelError):
             return cause
@@ -100,6 +100,7 @@ def from_transport(error: BaseException, server: str) -> ModelError | None:
             return silent(server)
         if classes & {"NetworkError", "RemoteProtocolError", "DecodingError"}:
             return broken_off(f"lost the connection to {server}: {cause}")
+        cause = cause.__cause__ or cause.__context__ or cause
     return None
 
 
@@ -150,14 +151,6 @@ def _reason_in(body: str) -> str:
     if isinstance(metadata, dict) and metadata.get("raw"):
         reason += f": {_reason_in(str(metadata['raw']))}"
     return reason
-
-
-def _causes(error: BaseException) -> Iterator[BaseException]:
-    cause: BaseException | None = error
-    for _ in range(MAX_CAUSES):
-        if cause:
-            yield cause
-            cause = cause.__cause__ or cause.__context__
 
 
 def _wait_asked_for(headers: Mapping[str, str], body: str) -> float | None:

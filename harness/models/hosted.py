@@ -106,7 +106,7 @@ class Hosted(Model):
         """Send the request, add what comes back to `chunks`, and `read` them."""
         raise NotImplementedError
 
-    def read(self, chunks: Chunks, litellms_cost: float | None = None) -> Reply:
+    def read(self, chunks: Chunks) -> Reply:
         """Raises ModelError if the server named no ending, since half a reply is no reply."""
         message, finish, usage = chunks.message, chunks.finish, chunks.usage or {}
         if finish is None:
@@ -124,8 +124,6 @@ class Hosted(Model):
             cost = self.config.declared_price.of(tokens_in, tokens_out)
         elif self.config.provider == "openrouter" and usage.get("cost") is not None:
             cost = self._charged(usage, tokens_in, tokens_out)
-        elif litellms_cost and tokens_out == usage["completion_tokens"]:
-            cost = litellms_cost
         else:
             cost = prices.cost(self.listed, tokens_in, tokens_out, usage)
         return Reply(message, finish, tokens_in, tokens_out, cost)

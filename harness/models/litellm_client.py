@@ -82,7 +82,7 @@ def _tap_responses() -> None:
 
     def tapped(client: httpx.Client, request: httpx.Request, **options: Any) -> httpx.Response:
         active = _recording.get()
-        if not active or request.url.path.endswith("/api/show"):  # It asks Ollama about models.
+        if not active:
             return send(client, request, **options)
         is_stream = options.pop("stream", False)
         response = send(client, request, stream=True, **options)

@@ -2,7 +2,6 @@
 
 import json
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -14,11 +13,9 @@ from harness.model import OnText, Reply, Request
 from harness.models.base import Setup
 from harness.models.chunks import Chunks
 from harness.models.direct import Direct
-from harness.models.through_litellm import ThroughLitellm
 
 LARGEST_DEFAULT_CONTEXT = 32_768  # Ollama sets memory aside for the whole context.
 DEFAULT_PORT = 11434
-KEEP_ALL_INPUT = {"truncate": False, "shift": False}
 # OLLAMA_HOST also tells the server where to listen, and these mean "everywhere".
 LOOPBACK_FOR = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
 NO_CHARGE = PriceConfig(input_per_million=0, output_per_million=0)
@@ -33,7 +30,6 @@ class Ollama(Direct):
         address = self.api_base or secrets.get("OLLAMA_API_BASE") or secrets.get("OLLAMA_HOST")
         self.api_base = _as_url(address or "localhost").rstrip("/").removesuffix("/v1")
         self._own_context = 8_192
-        self._litellm: ThroughLitellm | None = None
 
     @property
     def context_tokens(self) -> int:
@@ -48,24 +44,10 @@ class Ollama(Direct):
             (shown,) = self._connection.post(f"{self.address}/api/show", question, silence=5)
             info = shown["model_info"]
             self._own_context = int(info[f"{info['general.architecture']}.context_length"])
-        if self.config.client == "litellm":
-            # litellm's `ollama/` pastes tools into the prompt; `ollama_chat/` has native calls.
-            changes = {"provider": "ollama_chat", "api_base": self.api_base}
-            self._litellm = ThroughLitellm(self.config.model_copy(update=changes), self.secrets)
-            self._litellm.key_name = self.key_name
-            self._litellm.more_options = {
-                "num_ctx": self.context_tokens,
-                "extra_body": KEEP_ALL_INPUT,
-            }
-            self._litellm.load(setup)
 
     def send(self, request: Request, on_text: OnText) -> Reply:
         """Make the request, and add the likely fix to the two most common errors."""
-        # Ollama can neither force a call nor limit a reply to one.
-        request = replace(request, require_call=False, forbid_parallel_calls=False)
         try:
-            if self._litellm:
-                return self._litellm.send(request, on_text)
             return super().send(request, on_text)
         except ModelError as error:
             if error.status == 404 and f"'{self.config.name}'" in error.text:
@@ -89,7 +71,8 @@ class Ollama(Direct):
             "stream": request.stream,
             "think": self._think(),
             "options": options,
-            **KEEP_ALL_INPUT,
+            "truncate": False,
+            "shift": False,
         }
 
     def _think(self) -> str | bool | None:

@@ -19,13 +19,10 @@ _INPUT_RATE = re.compile(r"(input_cost_per_token|cache_creation_input_token_cost
 _OUTPUT_RATE = re.compile(r"output_cost_per_(reasoning_)?token" + _TIER)
 
 
-def _folder() -> Path:
-    spec = find_spec("litellm")
-    return Path(spec.origin).parent if spec and spec.origin else Path("litellm")
-
-
 def _file() -> Path:
-    return _folder() / "model_prices_and_context_window_backup.json"
+    spec = find_spec("litellm")
+    assert spec and spec.origin, "litellm is a dependency"
+    return Path(spec.origin).with_name("model_prices_and_context_window_backup.json")
 
 
 @cache
@@ -115,4 +112,4 @@ def highest_price(listing: dict[str, Any]) -> Price | None:
 
 def providers() -> set[str]:
     listed = set(re.findall(r'"litellm_provider"\s*:\s*"(.+?)"', _file().read_text("utf-8")))
-    return listed | {path.name for path in (_folder() / "llms").glob("[a-z]*/")}
+    return listed | {path.name for path in _file().with_name("llms").glob("[a-z]*/")}

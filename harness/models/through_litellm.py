@@ -52,7 +52,6 @@ class ThroughLitellm(Hosted):
     def __init__(self, config: ModelConfig, secrets: Secrets) -> None:
         _check_provider(config.provider)
         super().__init__(config, secrets)
-        self.more_options: dict[str, Any] = {}
         self._can_stream = True
 
     @cached_property
@@ -68,16 +67,13 @@ class ThroughLitellm(Hosted):
 
     def load(self, setup: Setup) -> None:
         """Pass on the settings that litellm finds only in the environment, or warn of them."""
-        others = {}
-        for name, value in self._settings.items():
-            if name not in SETTING_ARGUMENTS:
-                others[name] = value
+        others = {name: self._settings[name] for name in self._settings.keys() - SETTING_ARGUMENTS}
         if others and setup.export:
             setup.export(others)
         elif others:
             setup.warn(
-                f"litellm cannot be given {', '.join(others)} from .env when the harness runs as a"
-                " library; if it needs them, set them in the environment"
+                f"litellm cannot be given {', '.join(sorted(others))} from .env when the harness"
+                " runs as a library; if it needs them, set them in the environment"
             )
         litellm_client.client()
 
@@ -94,7 +90,6 @@ class ThroughLitellm(Hosted):
             "timeout": self.silence_seconds,
             "max_retries": 0,  # Retries are ours.
             **self._wishes(request),
-            **self.more_options,
         }
         for name, argument in SETTING_ARGUMENTS.items():
             if name in self._settings:
@@ -173,7 +168,7 @@ class ThroughLitellm(Hosted):
             raise self._own_error(failure, was_answered=bool(recorded.response))
         if chunks.finish is None and not chunks.output:
             self._can_stream = False  # It may have been a whole reply that litellm could not read.
-        return self.read(chunks, self._cost(chunks.usage))
+        return self.read(chunks)
 
     def _translate(self, options: dict[str, Any], request: Request, chunks: Chunks) -> None:
         completion = litellm_client.client().completion
@@ -190,12 +185,6 @@ class ThroughLitellm(Hosted):
             chunks.finish = None
         if stream.final_usage() is None:
             chunks.usage = None
-
-    def _cost(self, usage: dict[str, Any] | None) -> float | None:
-        """litellm knows of fees and of names that its table alone does not show."""
-        with suppress(Exception):  # It has no one class for a model that it does not know.
-            return litellm_client.client().completion_cost({"usage": usage}, self.label)
-        return None
 
     def _own_error(self, error: Exception, was_answered: bool) -> ModelError:
         """litellm has failed by itself: it lacks a login, say, or cannot read the reply."""

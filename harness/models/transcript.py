@@ -50,8 +50,7 @@ class Transcript(History):
         self._tools: list[str] = []
         self._counted_tokens = 0  # of the last prompt, by the provider; 0 if unknown
         self._counted_size = 0  # the bytes of that prompt
-        # A long run must not go through all of its messages at each step, so these are kept up.
-        self._size_from_start = 0
+        # A long run must not go through all of its messages at each step, so the view is kept up.
         self._view: list[Message] = []
         self._viewed = 0  # how many of the messages the view has taken in; 0 if it is stale
 
@@ -124,7 +123,6 @@ class Transcript(History):
         self.target = target
         for index in [*self._kept, *range(self.start, len(self.messages))]:
             self.sizes[index] = size_of(self._rendered(index))
-        self._size_from_start = sum(self.sizes[self.start :])
         self._counted_tokens = 0
         self._viewed = 0
 
@@ -145,7 +143,6 @@ class Transcript(History):
     def add(self, message: Message) -> None:
         super().add(message)
         self.sizes.append(size_of(self._rendered(len(self.sizes))))
-        self._size_from_start += self.sizes[-1]
 
     def compact(self, start: int, result_bytes: int | None, stub_before: int = 0) -> None:
         """Stop sending the messages before `start`, and shorten the results that are left.
@@ -159,15 +156,15 @@ class Transcript(History):
             elif is_result and result_bytes and self.sizes[index] > result_bytes:
                 characters = len(message["content"]) * result_bytes // self.sizes[index]
                 self.messages[index] = {**message, "content": clip(message["content"], characters)}
-        self.start, self._kept = start, self._pinned_before(start)
+        self.start, self._kept = start, [index for index in self.pinned if index < start]
         self.overflowed = False
         self._prompt_changed()
 
-    def with_stubs(self, before: int) -> "Transcript":
-        """A copy to plan with, in which the results before that index are stubs."""
+    def after(self, start: int, clip: int | None = None, stub: int = 0) -> "Transcript":
+        """A copy to plan with, which has been compacted like that."""
         trial = copy.copy(self)
         trial.messages, trial.sizes = list(self.messages), list(self.sizes)
-        trial.compact(self.start, None, before)
+        trial.compact(start, clip, stub)
         return trial
 
     def view(self) -> list[Message]:
@@ -200,15 +197,10 @@ class Transcript(History):
             self._view.append(self.target.render(NO_ANSWER, is_plain=True))
         _append_text(self._view, message["content"])
 
-    def size(self, start: int | None = None) -> int:
-        """The bytes that would be sent, if sending began at `start`."""
-        if start is None:
-            start, kept, size = self.start, self._kept, self._size_from_start
-        else:
-            kept, size = self._pinned_before(start), sum(self.sizes[start:])
-        if start:
-            size += size_of(GAP)
-        return size + sum(self.sizes[index] for index in kept)
+    def size(self) -> int:
+        """The bytes that are sent."""
+        size = sum(self.sizes[index] for index in self._kept) + sum(self.sizes[self.start :])
+        return size + size_of(GAP) if self.start else size
 
     def tokens_at_most(self, tools: list[Message]) -> int:
         """Bound the next prompt's tokens: what the provider has counted, plus one for each byte."""
@@ -217,9 +209,6 @@ class Transcript(History):
         if tools:
             return self.size() + size_of(tools) + HIDDEN_PROMPT_TOKENS
         return self.size()
-
-    def _pinned_before(self, start: int) -> list[int]:
-        return [index for index in self.pinned if index < start]
 
 
 def _append_text(view: list[Message], text: str) -> None:

@@ -211,7 +211,7 @@ def use_ollama(project, address, **settings):
     project.write("task.md", "Read door.txt")
 
 
-def test_ollama_makes_a_native_call_and_reads_its_result(project, ollama, client, stream):
+def test_ollama_makes_a_native_call_and_reads_its_result(project, ollama, stream):
     use_ollama(project, ollama)
     project.write("workspace/door.txt", "The door is green.")
     ran = project.run(flags=["--json"])
@@ -227,7 +227,7 @@ def test_ollama_makes_a_native_call_and_reads_its_result(project, ollama, client
     assert loaded["context_length"] == 8_192  # the model's own, not the server's default
 
 
-def test_ollama_refuses_an_overflow_instead_of_dropping_the_task(project, ollama, client, stream):
+def test_ollama_refuses_an_overflow_instead_of_dropping_the_task(project, ollama, stream):
     use_ollama(project, ollama, context_tokens=1_024)
     # Each digit is a token, so this passes the harness's estimate and only the server can tell.
     project.write("task.md", "Read door.txt " + "1234567890" * 150)
@@ -247,7 +247,7 @@ def test_an_overflowing_result_is_cut_in_the_open_and_the_run_goes_on(project, o
     assert "exceeds the context length" in events[1]["error"]
 
 
-def test_a_model_that_ollama_lacks_is_named_and_not_retried(project, ollama, client):
+def test_a_model_that_ollama_lacks_is_named_and_not_retried(project, ollama):
     use_ollama(project, ollama, name="absent")
     ran = project.run()
     assert ran.code == 4 and "ollama pull absent" in ran.err
