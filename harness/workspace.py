@@ -119,11 +119,6 @@ class Workspace:
             if not is_folder(entry):
                 yield Path(entry)
 
-    def scan(self) -> Any:
-        from harness.files import tree
-
-        return tree.scan_workspace(self)
-
 
 def is_secret_name(path: str) -> bool:
     name = path.rpartition("/")[2].lower()

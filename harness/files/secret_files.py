@@ -5,7 +5,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from harness.files.secrets import holds_a_secret
-from harness.workspace import is_secret_name  # noqa: F401
 
 MAX_SETTINGS_BYTES = 64_000
 _OF_SETTINGS_AND_KEYS = ["", *".txt .json .yaml .yml .toml .ini .cfg .conf .key .pem".split()]

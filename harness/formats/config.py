@@ -310,6 +310,3 @@ def parse(shape: type[S], text: str, where: object, has_lines: bool = True) -> S
     dotted_key = ".".join(str(key) for key in keys)
     place = f"{where}:{line_of(text, keys)}" if has_lines else where
     raise InputError(f"{place}: {dotted_key}: {problem}")
-
-
-Limits = BudgetConfig

@@ -10,7 +10,7 @@ from conftest import KEY, ROOT
 from scripted import DONE, Raw, Server, Stream, call, chunk, error, reply
 
 from harness.files.secrets import Secrets
-from harness.formats.config import Limits, ModelConfig
+from harness.formats.config import BudgetConfig, ModelConfig
 from harness.models import prices
 from harness.models.connection import proxy_for
 from harness.runs.backends import create_model
@@ -21,7 +21,7 @@ DONE_BLOCK = {"type": "text", "text": "Done."}
 
 
 def model_for(environment=None, **keys):
-    return create_model(ModelConfig(**keys), Secrets(environment or {}), Limits())
+    return create_model(ModelConfig(**keys), Secrets(environment or {}), BudgetConfig())
 
 
 # Which path
