@@ -1,9 +1,10 @@
-"""Read API keys, keep them from child processes, and redact them from all that is recorded."""
+"""Find API keys and secret files, and keep them from child processes and from every record."""
 
 import io
 import json
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +26,13 @@ _SECRET_SETTING = re.compile(
 _PASSWORD_IN_AN_ADDRESS = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
 _PRIVATE_KEY = "PRIVATE KEY-----"
 _LINE_OF_A_KEY = re.compile(r"[A-Za-z0-9+/=]{16,}")
+_OF_SETTINGS_AND_KEYS = ["", *".txt .json .yaml .yml .toml .ini .cfg .conf .key .pem".split()]
+_SECRET_WORD = re.compile(
+    r"(?<![a-z])(secret|credential|password|token|key|pem|ssh|aws)s?(?![a-z])"
+)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 MARK = "[redacted]"
+MAX_SETTINGS_BYTES = 64_000
 SHORTEST_SECRET = 8  # Redacting a shorter value would garble ordinary text.
 
 
@@ -121,7 +127,22 @@ def _secrets_in(name: str, value: str) -> list[str]:
     return found
 
 
-def holds_a_secret(text: str) -> bool:
+def is_kept_secret(ignored: Path) -> bool:
+    """Does git ignore this because it is secret, and not as data or as the product of a build?"""
+    has_a_telling_name = _SECRET_WORD.search(ignored.name.lower()) is not None
+    with suppress(OSError):
+        if ignored.is_symlink():
+            return False
+        if ignored.is_dir():
+            return has_a_telling_name
+        if ignored.is_file() and ignored.stat().st_size <= MAX_SETTINGS_BYTES:
+            text = ignored.read_text(errors="replace")
+            is_named_so = has_a_telling_name and ignored.suffix.lower() in _OF_SETTINGS_AND_KEYS
+            return "\0" not in text and (is_named_so or _holds_a_secret(text))
+    return False
+
+
+def _holds_a_secret(text: str) -> bool:
     """Does a file's text hold a private key, a login, or a setting that is named like a secret?"""
     is_found = _SECRET_SETTING.search(text) or _PASSWORD_IN_AN_ADDRESS.search(text)
     return bool(is_found) or _PRIVATE_KEY in text

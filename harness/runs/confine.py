@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness.approval import Person
 from harness.errors import InputError
-from harness.files.secret_files import is_kept_secret
+from harness.files.secrets import is_kept_secret
 from harness.runs.plan import Plan
 from harness.sandbox import landlock
 from harness.sandbox.git import Git
