@@ -42,6 +42,7 @@ def sandbox_for(plan: Plan) -> Sandbox:
         network=any(layer.network for layer in layers),
         readable=tuple(_granted(plan, name) for layer in layers for name in layer.readable),
         writable=tuple(_granted(plan, name) for layer in layers for name in layer.writable),
+        skills=tuple(skill.folder for skill in plan.skills),
         pass_env=tuple(name for layer in layers for name in layer.pass_env),
         devices=tuple(pattern for layer in layers for pattern in layer.devices),
     )

@@ -34,7 +34,7 @@ class Outside:
         programs = toolchains.on_path(env, self._home, self._writable[0], self._is_writable)
         # A project that holds the workspace, or the harness itself, holds logs and tasks too.
         sources = []
-        for path in self._allowed(toolchains.editable_installs(programs)):
+        for path in self._allowed([*toolchains.editable_installs(programs), *sandbox.skills]):
             if not is_below(self.seen_at, [path]) and not is_below(real(__file__), [path]):
                 sources.append(path)
         on_path = toolchains.folders_on_path(env)

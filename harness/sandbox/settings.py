@@ -37,6 +37,7 @@ class Sandbox:
     network: bool = False
     readable: tuple[Path, ...] = ()
     writable: tuple[Path, ...] = ()
+    skills: tuple[Path, ...] = ()  # readable too, but for their secret files
     pass_env: tuple[str, ...] = ()
     devices: tuple[str, ...] = ()  # globs below /dev
 
