@@ -173,7 +173,7 @@ def _text(event: Event) -> str:
         case "checks":
             return "\n".join(_check(check) for check in event["checks"])
         case "nudge":
-            return f"told the model: {event['text']}"
+            return f"told the model: {event.get('about') or event['text']}"
         case "stuck":
             return "stopped the model: it only repeats itself"
         case "compaction":
