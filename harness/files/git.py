@@ -1,4 +1,4 @@
-"""The little that must be known of a `.git` folder to put it back. Git itself is never run."""
+"""The little that must be known to find a `.git` and put it back. Git itself is never run."""
 
 import os
 import re
@@ -6,6 +6,11 @@ from collections.abc import Collection
 from pathlib import Path
 
 INDEX_SIGNATURE = b"DIRC"
+
+
+def top_of(folder: Path) -> Path | None:
+    """The nearest folder, from this one up, that holds a `.git`."""
+    return next((top for top in (folder, *folder.parents) if os.path.exists(top / ".git")), None)
 
 
 def folder_of(path: Path) -> Path | None:

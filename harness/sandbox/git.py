@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from harness.files.git import top_of
 from harness.sandbox import host
 from harness.sandbox.view import is_below, real
 from harness.workspace import NOT_WALKED, is_secret_name
@@ -48,7 +49,7 @@ class Git:
 
     def ignored(self, folder: Path) -> list[Path]:
         """The files that git ignores one by one, and the folders that it ignores whole."""
-        if not _top_of(folder):
+        if not top_of(folder):
             return []
         words = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
         return [folder / name for name in self._ask(folder, *words)]
@@ -59,7 +60,7 @@ class Git:
             return Repository()
         if linked := _linked_folders(workspace, seen_at):
             return Repository(linked)
-        top = _top_of(seen_at.parent)
+        top = top_of(seen_at.parent)
         if not top or is_below(home, [top]) or not self._ask(seen_at, "ls-files", "-z"):
             return Repository()
         found = Repository(_linked_folders(top, top) or [top / ".git"], [top])
@@ -76,15 +77,11 @@ class Git:
         return found
 
 
-def _top_of(folder: Path) -> Path | None:
-    return next((top for top in (folder, *folder.parents) if os.path.exists(top / ".git")), None)
-
-
 def _linked_folders(top: Path, seen_at: Path) -> list[Path]:
     """Where a `.git` file leads. A command can write one, so the other side must agree."""
     with suppress(OSError, ValueError):
         own = real(top / (top / ".git").read_text().removeprefix("gitdir:").strip())
-        above = _top_of(seen_at.parent)
+        above = top_of(seen_at.parent)
         if above and own.is_relative_to(above / ".git/modules"):
             return [own]
         named_back = real(own / (own / "gitdir").read_text().strip())
