@@ -7,7 +7,7 @@ from typing import Any
 
 from harness.errors import InputError, ToolError
 from harness.logger import Journal
-from harness.task import Criterion, Task, listed
+from harness.task import OF_THE_ANSWER, Criterion, Task, listed
 from harness.text import NOT_UTF8, clip, decode_text
 from harness.workspace import Workspace
 
@@ -21,7 +21,9 @@ Finding = tuple[bool, str]  # whether a criterion is met, and the evidence
 
 
 class Evaluator:
-    """Checks what files hold. A subclass can fill in the three methods at the end."""
+    """Checks the answer and the files. A subclass can fill in the three methods at the end."""
+
+    attempts = 4  # the answers that a model may give before the task counts as not done
 
     def __init__(self, task: Task, workspace: Workspace, journal: Journal) -> None:
         self.task = task
@@ -37,6 +39,8 @@ class Evaluator:
                 to_judge.append(criterion)
             elif criterion.kind == "passes":
                 findings[criterion] = self.check_command(criterion)
+            elif criterion.kind in OF_THE_ANSWER:
+                findings[criterion] = _check_answer(criterion, answer)
             else:
                 findings[criterion] = self.check_file(criterion)
         if to_judge:
@@ -55,6 +59,11 @@ class Evaluator:
         problems = listed("The task is not done yet. These criteria are unmet", unmet)
         task = clip(self.task.text, 600)
         return f"{problems}\nWork out what went wrong, and mend it. The task was: {task}"
+
+    def needs_a_call(self, checks: list[Check]) -> bool:
+        """Is anything unmet that another answer alone could not mend?"""
+        pairs = zip(self.task.criteria, checks, strict=True)
+        return any(each.kind not in OF_THE_ANSWER and not check["met"] for each, check in pairs)
 
     def complaint(self, check: Check) -> str:
         return f"{check['criterion']}: {check['evidence']}"
@@ -99,6 +108,15 @@ def outcome_of(checks: list[Check], stuck: bool) -> str:
     if stuck and not (checks and all_met):
         return "stuck"
     return "done" if all_met else "not_done"
+
+
+def _check_answer(criterion: Criterion, answer: str) -> Finding:
+    if criterion.kind == "answer contains":
+        met = criterion.value in answer
+        return met, f"the answer {'contains' if met else 'does not contain'} the text"
+    given, wanted = (re.sub(r"[.。]$", "", text.strip()) for text in (answer, criterion.value))
+    met = given.strip().casefold() == wanted.strip().casefold()
+    return met, f"the answer {'is' if met else 'is not'} that text"
 
 
 def _check_text(criterion: Criterion, text: str | None) -> Finding:

@@ -21,7 +21,6 @@ from harness.text import clip
 from harness.tools import Arguments, Call, Result, Tool, Verdict
 from harness.workspace import Workspace
 
-MAX_SECOND_CHANCES = 3
 MAX_RESULT_CHARS = 20_000
 WARN_AT_REPEATS = 3
 STOP_AT_REPEATS = 5
@@ -44,10 +43,10 @@ def run_until_done(
     while True:
         checks = evaluator.evaluate(conversation.finish_turn())
         outcome = outcome_of(checks, history.stuck)
-        may_try_again = outcome == "not_done" and history.second_chances < MAX_SECOND_CHANCES
+        may_try_again = outcome == "not_done" and history.second_chances + 1 < evaluator.attempts
         if not may_try_again or not (feedback := evaluator.feedback(checks)):
             return Ending(outcome, history.answer or "")
-        conversation.begin_turn(feedback, require_call=True)
+        conversation.begin_turn(feedback, require_call=evaluator.needs_a_call(checks))
 
 
 @dataclass

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 # A file can be under, at most or at least so many words. A command passes, and a model judges.
-KINDS = ("exists", "written", "contains", "under", "at most", "at least", "passes", "judged")
+OF_A_FILE = ("exists", "written", "contains", "under", "at most", "at least")
+OF_THE_ANSWER = ("answer is", "answer contains")
+KINDS = (*OF_A_FILE, *OF_THE_ANSWER, "passes", "judged")
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,7 @@ class Criterion:
     subject: str = ""  # the file or the command
     value: str = ""  # the text to contain, or the number of words
     variables: tuple[tuple[str, str], ...] = ()  # for the command's environment
+    masked: str = ""  # what the model is told in its place, if the text gives the result away
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
@@ -35,7 +38,7 @@ class Task:
             parts.append(listed("Cannot do", self.cannot_do))
         if self.criteria:
             title = "Done means (this is checked for you after your final answer)"
-            parts.append(listed(title, [criterion.text for criterion in self.criteria]))
+            parts.append(listed(title, [each.masked or each.text for each in self.criteria]))
         return "\n\n".join(parts)
 
 

@@ -47,6 +47,7 @@ def _sections(plan: Plan) -> dict[str, list[str]]:
         "Skills": [f"{skill.name}: {one_line(skill.description)}" for skill in plan.skills],
         "Budget": _limits(plan),
         "Done means": criteria or ["nothing is checked"],
+        "Hidden from the model": list(plan.targets),
         "Asked of the model, not enforced": plan.task.not_enforced(plan.configured_tools),
     }
     if plan.task.driver:

@@ -4,7 +4,7 @@ import re
 import shutil
 
 from harness.shell_words import commands_in
-from harness.task import Criterion
+from harness.task import OF_THE_ANSWER, Criterion
 
 NOT_FOUND = 127  # a shell's exit code
 # These are the pieces of the sentences in _FORMS.
@@ -20,7 +20,11 @@ _QUOTED = r"""(?P<value>"[^"]+"|“[^“”]+”|'[^']+'|‘[^‘’]+’|`[^`]+
 _IS = r"(?:is|be|has|have|contains?) +"
 # A length is written like "300 words" or "1,000 words long".
 _WORDS = r" +(?P<value>\d{1,3}(?:,\d{3})+|\d+|\{\{[\w -]+\}\}) +words?(?: long)?"
+_ANSWER = r"the (?:final )?answer" + _MUST
+_TEXT = rf"(?:{_QUOTED}|(?P<bare>{_PLACEHOLDER}))"
 _FORMS = {
+    "answer is": _ANSWER + r"(?:is|be) +" + _TEXT,
+    "answer contains": _ANSWER + r"contains? +" + _TEXT,
     "passes": _COMMAND + r"(?:pass(?:es)?|succeeds?)",
     "exists": _FILE + r"exists?",
     "written": _FILE + r"(?:was|be|has been) written(?: (?:by|in) this run)?",
@@ -58,6 +62,8 @@ def method_of(criterion: Criterion) -> str:
         return "model-judged"
     if criterion.kind == "passes":
         return "code: runs the command"
+    if criterion.kind in OF_THE_ANSWER:
+        return "code: reads the answer"
     if criterion.kind == "written":
         return f"code: sees whether this run writes {criterion.subject}"
     return f"code: reads {criterion.subject}"
@@ -72,6 +78,8 @@ def parse_criterion(text: str) -> Criterion:
             continue
         if kind == "passes":
             return Criterion(text, kind, found["subject"].strip("`").strip())
+        if kind in OF_THE_ANSWER:
+            return Criterion(text, kind, value=found["bare"] or found["value"][1:-1])
         file = found["subject"].strip("`\"'“”").strip()
         if kind in ("exists", "written"):
             return Criterion(text, kind, file)

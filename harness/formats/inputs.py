@@ -11,29 +11,39 @@ from typing import Any
 import yaml
 
 from harness.errors import InputError
-from harness.text import NOT_UTF8
+from harness.text import NOT_UTF8, decode_text
 
 MAX_FILE_BYTES = 256_000
 MAX_NESTING = 32
 MAX_YAML_VALUES = 20_000
+_OCTAL = re.compile(r"0+[1-7][0-7]+")
+_MAY_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+_LIMIT = re.compile(r"max_.*|.*_(seconds|tokens)")
 _FRONT_MATTER = re.compile(r"(\s*+---[ \t]*\n.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
+
+
+def read_bytes(path: Path, max_bytes: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(max_bytes + 1)  # A pipe or a device does not tell its size.
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    if len(data) > max_bytes:
+        raise InputError(f"{path}: is larger than the limit of {max_bytes:,} bytes")
+    return data
 
 
 def read_text(path: Path, max_bytes: int = MAX_FILE_BYTES) -> str:
     """Read a UTF-8 file of a sensible size, or raise an InputError that says what is wrong."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(max_bytes + 1)  # A pipe or a device does not tell its size.
-        if len(data) > max_bytes:
-            raise InputError(f"{path}: is larger than the limit of {max_bytes:,} bytes")
-        text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: {NOT_UTF8}; save it as UTF-8") from None
-    if "\0" in text:
+    text = decode_text(read_bytes(path, max_bytes))
+    if text is None:
         raise InputError(f"{path}: {NOT_UTF8}; save it as UTF-8")
-    return text
+    return plain_lines(text)
+
+
+def plain_lines(text: str) -> str:
+    """The text without a byte order mark, and with each kind of line ending made a newline."""
+    return io.StringIO(text.removeprefix("\ufeff"), newline=None).read()
 
 
 def plain_spaces(text: str) -> str:
@@ -82,20 +92,20 @@ def parse_yaml(text: str, where: object) -> dict[str, Any]:
 
 
 def _check_shape(root: yaml.Node | None, where: object) -> None:
-    """Refuse YAML that is too deep or too large, or that repeats a key.
+    """Refuse YAML that is too deep or too large, that repeats a key, or whose numbers mislead.
 
     This runs before aliases expand, since a small file can expand without bound. A repeated key
     would silently replace the first one, which might be a list of blocked tools.
     """
-    waiting = [(root, 1)]
+    waiting = [(root, 1, "")]
     for _ in range(MAX_YAML_VALUES):
         if not waiting:
             return
-        node, depth = waiting.pop()
+        node, depth, section = waiting.pop()
         if depth > MAX_NESTING:
             raise InputError(f"{where}: is nested deeper than {MAX_NESTING} levels")
         if isinstance(node, yaml.SequenceNode):
-            waiting += [(item, depth + 1) for item in node.value]
+            waiting += [(item, depth + 1, section) for item in node.value]
         elif isinstance(node, yaml.MappingNode):
             seen = set()
             for key, value in node.value:
@@ -105,8 +115,23 @@ def _check_shape(root: yaml.Node | None, where: object) -> None:
                 if key.value in seen:
                     raise InputError(f"{location}: '{key.value}' is given twice; merge the two")
                 seen.add(key.value)
-                waiting.append((value, depth + 1))
+                if section != "params":  # Their defaults are taken as they were typed.
+                    _check_number(key.value, value, location)
+                waiting.append((value, depth + 1, key.value))
     raise InputError(f"{where}: holds more than {MAX_YAML_VALUES:,} values, aliases included")
+
+
+def _check_number(key: str, node: yaml.Node, where: str) -> None:
+    if not isinstance(node, yaml.ScalarNode) or node.style:  # One in quotes is a text.
+        return
+    typed = node.value
+    if _OCTAL.fullmatch(typed):
+        problem = f"YAML reads {typed} as {int(typed, 8)}; leave out the leading zero"
+        raise InputError(f"{where}: {key}: {problem}, or put a text in quotes")
+    if _LIMIT.fullmatch(key) and _MAY_BE_THOUSANDS.fullmatch(typed):
+        fraction = f"{float(typed):g}" if typed.endswith("0") else f"{typed}0"
+        problem = f"{typed} has two readings; write {typed.replace('.', '')} or {fraction}"
+        raise InputError(f"{where}: {key}: {problem}")
 
 
 def line_of(text: str, keys: Iterable[str | int]) -> int:

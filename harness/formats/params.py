@@ -21,7 +21,9 @@ from harness.task import Criterion
 
 Values = Mapping[str, str]
 NAME = re.compile(r"[^\W\d][\w -]*")
-PLACEHOLDER = re.compile(rf"\{{\{{ *({NAME.pattern}?) *\}}\}}")
+# With a backslash before them, two braces are only text.
+PLACEHOLDER = re.compile(rf"(?<!\\)\{{\{{ *({NAME.pattern}?) *\}}\}}")
+_ESCAPE_OR_PLACEHOLDER = re.compile(rf"\\\{{\{{|{PLACEHOLDER.pattern}")
 MAX_CHARS_IN_A_COMMAND = 30_000
 HERE = "\0"  # marks the place of one value in a command
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
@@ -58,11 +60,14 @@ def fill(text: str, values: Values, spell: Callable[[str], str] = str) -> str:
     """Replace each placeholder, in one pass, so that none in a value is replaced in its turn."""
 
     def value_of(found: re.Match[str]) -> str:
+        if found[1] is None:
+            return "{{"
         if found[1] not in values:
-            raise InputError(f"{found[0]} is not under `params`; {suggest(found[1], values)}")
+            hint = f"{suggest(found[1], values)} (for the braces themselves, write \\{found[0]})"
+            raise InputError(f"{found[0]} is not under `params`; {hint}")
         return spell(values[found[1]])
 
-    return PLACEHOLDER.sub(value_of, text)
+    return _ESCAPE_OR_PLACEHOLDER.sub(value_of, text)
 
 
 def fill_criterion(criterion: Criterion, values: Values, workspace: Path) -> Criterion:
@@ -97,6 +102,7 @@ def _fill_command(criterion: Criterion, values: Values, workspace: Path) -> Crit
         # Close any open quotes, give the variable double ones, and open the first ones again.
         use = f'{quote}"${{{variable}}}"{quote}'
         command = before + use + command[found.end() :]
+    command = command.replace("\\{{", "{{")
     return replace(criterion, text=text, subject=command, variables=tuple(variables.items()))
 
 

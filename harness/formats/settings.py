@@ -1,5 +1,6 @@
 """`--set KEY=VALUE`: a dotted key of the config, and a value in YAML."""
 
+import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -21,7 +22,7 @@ def tree_of(settings: Iterable[str]) -> Tree:
         names = key.strip().split(".")
         if not equals or not all(names) or not text.strip():
             raise InputError(f"{FLAG} {setting}: write KEY=VALUE, as in budget.max_llm_calls=200")
-        value = parse_yaml(f"value: {text}", f"{FLAG} {key}")["value"]
+        value = parse_yaml(f"{json.dumps(names[-1])}: {text}", f"{FLAG} {key}").get(names[-1])
         if value is None:
             raise InputError(f"{FLAG} {setting}: give a value; `unlimited` lifts a limit")
         earlier = None

@@ -15,11 +15,11 @@ from harness.formats.criteria import missing_program, parse_criterion
 from harness.globs import matches
 from harness.models import prompts
 from harness.models.structured import ask_for
-from harness.runs import judges
+from harness.runs import judges, targets
 from harness.runs.journals import is_program
 from harness.runs.services import Services
 from harness.sandbox.processes import Finished
-from harness.task import Criterion
+from harness.task import OF_A_FILE, Criterion
 from harness.text import clip
 from harness.workspace import Workspace
 
@@ -34,6 +34,7 @@ class Checks(Evaluator):
     def __init__(self, services: Services) -> None:
         plan = services.plan
         super().__init__(plan.core_task(), plan.workspace, services.journal)
+        self.attempts = plan.attempts or self.attempts
         self._services = services
         self._commands = [each for each in plan.criteria if each.kind == "passes"]
         wall_limit = plan.config.budget.max_wall_seconds
@@ -63,9 +64,8 @@ class Checks(Evaluator):
             if criterion.kind == "passes":
                 holds = self._passes_harmlessly(criterion, ends_at - self.journal.clock.elapsed())
             else:
-                holds = (
-                    criterion.kind not in ("judged", "written") and self.check_file(criterion)[0]
-                )
+                can_hold = criterion.kind in OF_A_FILE and criterion.kind != "written"
+                holds = can_hold and self.check_file(criterion)[0]
             if holds:
                 held.append(criterion.text)
         if held:
@@ -131,10 +131,17 @@ class Checks(Evaluator):
                 break
             if "by_user" in event and not event["text"].startswith(prompts.TASK_EDITED):
                 return ""
-        return prompts.demanding_a_call(super().feedback(checks), self._services.model())
+        text = super().feedback(checks)
+        if self.needs_a_call(checks):
+            return prompts.demanding_a_call(text, self._services.model())
+        return text
 
     def complaint(self, check: Check) -> str:
-        """Shown the command, a small model would run it instead of mending the work."""
+        """All that a model learns of a failed check passes through here."""
+        for criterion in self.task.criteria:
+            if criterion.masked and self.journal.redact(criterion.text) == check["criterion"]:
+                return targets.complaint(criterion, check["evidence"])
+        # Shown the command, a small model would run it instead of mending the work.
         output = check["evidence"].partition("\n")[2]
         is_command = parse_criterion(check["criterion"]).kind == "passes"
         if self._services.model().is_small and is_command and output:

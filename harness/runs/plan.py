@@ -43,6 +43,8 @@ class Plan:
     instructions_file: str = ""
     skills: tuple[Skill, ...] = ()
     params: Mapping[str, str] = field(default_factory=dict)
+    targets: tuple[str, ...] = ()  # the parameters that the model must not learn
+    attempts: int | None = None  # the answers that the model may give, if not the usual number
     prompt: str | None = None  # the task's text, if it has no file
     flags: Mapping[str, Any] = field(default_factory=dict)  # what `resume` must ask for again
     driver_arguments: Mapping[str, Any] = field(default_factory=dict)

@@ -25,7 +25,7 @@ def work(project, *calls, flags=("--yes",)):
 @pytest.fixture
 def calc(project, monkeypatch):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # They take seconds to load.
-    monkeypatch.setattr("harness.runner.MAX_SECOND_CHANCES", 0)
+    monkeypatch.setattr("harness.evaluator.Evaluator.attempts", 1)
     project.configure(policy={"pass_env": ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"]})
     project.write("workspace/calc.py", BROKEN)
     project.write("workspace/test_calc.py", TEST)
