@@ -8,7 +8,7 @@ import socket
 
 import pytest
 from conftest import KEY
-from scripted import DONE, DROP, Raw, Stream, call, chunk, error, reply
+from scripted import DONE, DROP, Raw, Stream, call, chunk, error, reply, streamed
 
 from harness.models import retry
 
@@ -110,6 +110,27 @@ def test_openrouters_default_takes_a_dollar_cap_and_costs_what_it_says(project):
 
 
 @pytest.mark.parametrize(
+    "charge, each",
+    [
+        ({"cost": 0, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.03}}, 0.03),
+        ({"cost": 0.03, "is_byok": False, "cost_details": {"upstream_inference_cost": 1}}, 0.03),
+        ({"cost": 0.005, "is_byok": True}, 0.005 + 0.015 + 0.0006),
+    ],
+)
+def test_a_dollar_cap_holds_with_ones_own_key_at_openrouter(project, server, stream, charge, each):
+    def step(body):
+        usage = {"prompt_tokens": 100_000, "completion_tokens": 1_000, **charge}
+        whole = {**reply(call("read_file", path=f"{len(server.requests)}")), "usage": usage}
+        return streamed(whole, with_usage=True) if stream else Raw(whole)
+
+    use(project, "openrouter", "openai/gpt-4o-mini")
+    project.configure(budget={"max_cost_usd": 0.1})
+    ran = project.run(step, flags=["--json"])
+    assert ran.code == 3 and 3 <= len(server.requests) <= 5
+    assert ran.json["usage"]["cost_usd"] == pytest.approx(each * len(server.requests))
+
+
+@pytest.mark.parametrize(
     "name, field", [("gpt-5.4-mini", "max_completion_tokens"), ("x", "max_tokens")]
 )
 def test_the_reply_limit_has_the_name_that_the_model_takes(project, server, name, field):
@@ -166,6 +187,35 @@ def test_a_broken_stream_is_no_answer(project, streaming, half):
     assert project.run(half, "Whole.").out == "Whole.\n"
     assert [event["may_be_billed"] for event in project.events("model_error")] == [True]
     assert "Half an" not in project.journal.read_text() and not project.events("tool_call")
+
+
+@pytest.mark.parametrize("tokens, answer", [(5, "Whole.\n"), (4_096, "Again.\n")])
+def test_a_stream_with_usage_and_its_last_line_needs_no_ending(project, streaming, tokens, answer):
+    usage = {**chunk(), "choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": tokens}}
+    pieces = [chunk(content="Whole."), usage]
+    assert project.run(Stream([*pieces, DONE]), "Again.").out == answer
+    assert project.run(Stream(pieces), "Again.").out == "Again.\n"
+
+
+@pytest.mark.parametrize(
+    "piece, is_alive",
+    [(b": ping\n\n", False), (chunk(content=""), False), (chunk(content="a"), True)],
+)
+def test_only_output_is_a_sign_of_life(project, server, streaming, piece, is_alive):
+    project.run()  # The first request of a process is slow to set up.
+    project.configure(model={"timeout_seconds": 1})
+    slowly = [piece, lambda: server.closing.wait(0.1)] * 14
+    ran = project.run(Stream([*slowly, chunk("stop", content="."), DONE]), "Again.")
+    assert ran.out == ("a" * 14 + ".\n" if is_alive else "Again.\n")
+    assert ("was silent" in ran.err) != is_alive
+
+
+def test_arguments_under_a_moving_index_are_one_call(project, streaming):
+    parts = [{"id": "a", "type": "function", "function": {"name": "write_file", "arguments": ""}}]
+    parts += [{"function": {"arguments": text}} for text in ('{"path": "a", ', '"content": "x"}')]
+    pieces = [chunk(tool_calls=[{"index": index, **part}]) for index, part in enumerate(parts)]
+    assert project.run(Stream([*pieces, chunk("tool_calls"), DONE]), "Done.").code == 0
+    assert project.statuses() == ["ok"] and project.read("workspace/a") == "x"
 
 
 def test_plain_json_may_answer_a_stream_request(project, server, streaming):
@@ -312,3 +362,81 @@ def test_a_reply_that_is_no_completion_is_no_crash(project, body):
     ran = project.run(Raw(body), "Done.")
     assert ran.code in (0, 4) and "Traceback" not in ran.err
     assert project.events("model_error", "model_reply")[0].get("message") is None
+
+
+def test_an_unknown_refusal_is_shown_in_the_providers_words_and_cuts_nothing(
+    project, server, stream
+):
+    use(project, "openrouter", "some/model")
+    raw = json.dumps({"error": {"message": "Invalid 'tool_calls[0].id': string too long"}})
+    wrapped = {"message": "Provider returned error", "code": 400, "metadata": {"raw": raw}}
+    ran = project.run(*STEPS, Raw({"error": wrapped}, 400))
+    assert (ran.code, len(server.requests)) == (4, 5) and not project.events("compaction")
+    assert "Provider returned error: Invalid 'tool_calls[0].id': string too long" in ran.err
+
+
+@pytest.mark.parametrize("way", ["status", "200", "stream", "envelope"])
+@pytest.mark.parametrize(
+    "status, words, kind",
+    [
+        (400, "prompt is too long", "too_long"),
+        (400, "Your credit balance is too low", "fatal"),
+        (429, "Slow down", "retryable"),
+        (429, "insufficient_quota", "fatal"),
+    ],
+)
+def test_a_complaint_is_judged_alike_however_it_comes(project, way, status, words, kind):
+    body = {"error": {"message": words, "code": status}}
+    wrapped = {"message": "Provider returned error", "metadata": {"raw": json.dumps(body)}}
+    complaint = {
+        "status": Raw(body, status),
+        "200": Raw(body),
+        "stream": Stream([chunk(role="assistant", content=""), body]),
+        "envelope": Raw({"error": wrapped}, status),
+    }[way]
+    project.configure(model={"stream": way == "stream"})
+    project.run(complaint, "Done.")
+    [failure] = project.events("model_error")
+    assert (failure["kind"], failure["may_be_billed"]) == (kind, False) and words in failure[
+        "error"
+    ]
+
+
+@pytest.mark.parametrize("text, code", [("support the provided 'tool_choice'", 0), ("exist", 4)])
+def test_a_demand_that_openrouter_cannot_route_is_dropped(project, server, text, code):
+    use(project, "openrouter", "some/model")
+    project.task(done_means=["a exists"])
+    refusal = error(404, f"No endpoints found that {text}")
+    assert project.run("No.", refusal, WRITE, "Done.").code == code
+    assert "tool_choice" in server.requests[1] and "tool_choice" not in str(server.requests[2:])
+
+
+@pytest.mark.parametrize("provider, status, limit", [("openai", 429, 30_000), ("groq", 413, 8_000)])
+def test_a_request_over_a_tiers_limit_gets_smaller(project, server, provider, status, limit):
+    """Like Groq, this server counts the longest reply as well as the prompt."""
+    use(project, provider, "some-model")
+    project.configure(model={"max_tokens": 7_500})
+    project.write("workspace/a", "word " * 3_000)
+    steps = [*(call("read_file", path="a", limit=n) for n in range(1, 10)), "Done."]
+
+    def tier(body):
+        asked = len(json.dumps(body)) // 4 + body.get("max_tokens", 0)
+        if asked <= limit:
+            return steps.pop(0)
+        said = f"Request too large on tokens per min (TPM): Limit {limit}, Requested {asked}."
+        return error(status, f"{said} See billing.")
+
+    assert project.run(tier).code == 0 and len(project.events("model_error")) == 1
+    assert project.cli("replay").code == 0
+
+
+@pytest.mark.parametrize("written, is_full", [(30, True), (4_096, False)])
+def test_a_reply_cut_far_below_its_limit_means_a_full_context(project, server, written, is_full):
+    project.write("workspace/a", "word " * 600)
+    reads = [call("read_file", path="a", limit=n) for n in range(1, 5)]
+    cut = reply(content="The answer i", finish="length", usage=(4_066, written))
+    assert project.run(*reads, cut, "Done.").code == 0
+    assert len(project.events("compaction")) == is_full and project.cli("replay").code == 0
+    assert project.run(cut).code == 4
+    reason = project.events()[-1]["reason"]
+    assert ("full context" in reason, "max_tokens" in reason) == (is_full, not is_full)

@@ -8,6 +8,7 @@ import sys
 import pytest
 from conftest import KEY, ROOT
 from scripted import DONE, Raw, Server, Stream, call, chunk, error, reply
+from strict_providers import claude_says, gemini_says, use_tool
 
 from harness.files.secrets import Secrets
 from harness.formats.config import BudgetConfig, ModelConfig
@@ -135,6 +136,24 @@ def test_a_missing_certificate_file_is_bad_input(project, monkeypatch):
     assert ran.code == 2 and "certificate settings" in ran.err
 
 
+def test_optional_arguments_stay_optional_on_the_responses_api(project, server, stream):
+    text = {"type": "output_text", "text": "Done.", "annotations": []}
+    said = {"type": "message", "id": "m", "role": "assistant", "content": [text]}
+    whole = {"id": "r", "object": "response", "created_at": 1, "model": "m", "status": "completed"}
+    whole |= {
+        "output": [said],
+        "usage": {"input_tokens": 9, "output_tokens": 2, "total_tokens": 11},
+    }
+    place = {"item_id": "m", "output_index": 0, "content_index": 0}
+    events = [{"type": "response.output_text.delta", "delta": "Done.", **place}]
+    events.append({"type": "response.completed", "response": whole})
+    project.configure(model={"name": "gpt-5.4-mini", "reasoning_effort": "low"})
+    ran = project.run(Stream(events) if stream else Raw(whole), flags=["--json"])
+    assert (ran.json["answer"], ran.json["usage"]["tokens"]) == ("Done.", 11)
+    assert server.paths == ["/v1/responses"]
+    assert {tool["strict"] for tool in server.requests[0]["tools"]} == {False}
+
+
 # Streams on the direct path
 
 
@@ -182,9 +201,17 @@ def test_a_long_complaint_is_redacted_before_it_is_cut(project):
 
 def test_an_entry_that_is_read_alone_equals_the_tables():
     table = json.loads(prices._file().read_bytes())
-    keys = [*list(table)[::200], list(table)[-1]]
+    keys = [*list(table)[1::200], "claude-sonnet-latest"]
     assert [prices._look_up(key) for key in keys] == [table[key] for key in keys]
     assert prices._look_up("input_cost_per_token") == prices.entry("groq", "gpt-4o-mini") == {}
+
+
+def test_a_price_is_found_however_the_table_is_laid_out(tmp_path, monkeypatch):
+    table = {"tiers": {"litellm_provider": "x", "n": 1}, "b": {"alias_of": "a", "tiers": {"n": 2}}}
+    monkeypatch.setattr(prices, "_file", lambda: tmp_path / "prices.json")
+    for layout in ({"separators": (",", ":")}, {"indent": "\t"}):
+        prices._file().write_text(json.dumps(table, **layout))
+        assert prices._look_up.__wrapped__("tiers") == table["tiers"]
 
 
 def test_a_long_prompt_costs_the_higher_rate():
@@ -238,39 +265,6 @@ def claude(project, server):
     project.configure(model=model)
 
 
-def use_tool(name="list_files", id="toolu_1", **arguments):
-    return {"type": "tool_use", "id": id, "name": name, "input": arguments}
-
-
-def claude_says(*blocks, stop=None, cut_after=None):
-    """A step that replies in Anthropic's format, as a stream if one is asked for."""
-    usage = {"input_tokens": 10, "output_tokens": 5, "cache_read_input_tokens": 1000}
-    stop = stop or ("tool_use" if blocks and blocks[-1]["type"] == "tool_use" else "end_turn")
-    facts = {"id": "m", "type": "message", "role": "assistant", "model": "claude-haiku-4-5"}
-    opening = {**facts, "content": [], "usage": usage | {"output_tokens": 1}}
-    events = [{"type": "message_start", "message": opening}]
-    for index, block in enumerate(blocks):
-        deltas = {
-            "text": [{"type": "text_delta", "text": block.get("text")}],
-            "tool_use": [
-                {"type": "input_json_delta", "partial_json": json.dumps(block.get("input"))}
-            ],
-            "thinking": [
-                {"type": "thinking_delta", "thinking": block.get("thinking")},
-                {"type": "signature_delta", "signature": block.get("signature")},
-            ],
-        }[block["type"]]
-        empty = {"text": "", "thinking": "", "signature": "", "input": {}}
-        start = {key: empty.get(key, value) for key, value in block.items()}
-        events.append({"type": "content_block_start", "index": index, "content_block": start})
-        events += [{"type": "content_block_delta", "index": index, "delta": d} for d in deltas]
-        events.append({"type": "content_block_stop", "index": index})
-    ending = {"delta": {"stop_reason": stop}, "usage": {"output_tokens": 5}}
-    events += [{"type": "message_delta", **ending}, {"type": "message_stop"}]
-    whole = Raw({**facts, "content": blocks, "stop_reason": stop, "usage": usage})
-    return lambda body: Stream(events[:cut_after]) if body.get("stream") else whole
-
-
 def test_claude_gets_cache_marks_and_its_signed_thinking_back(project, server, claude, stream):
     steps = claude_says(THINKING, use_tool()), claude_says(DONE_BLOCK)
     usage = project.run(*steps, flags=["--json"]).json["usage"]
@@ -315,6 +309,44 @@ def test_thinking_that_claude_no_longer_accepts_is_left_out(project, server, cla
     assert project.run(*steps).code == 0 and "'thinking'" not in str(server.requests[2])
 
 
+def test_later_thinking_goes_back_after_litellm_has_reordered_some(project, server, claude, stream):
+    second = THINKING | {"signature": "second"}
+    later = THINKING | {"signature": "later"}
+    woven = claude_says(THINKING, use_tool(), second, use_tool(id="toolu_2"))
+    refusal = error(400, "messages.1.content.1: `thinking` blocks cannot be modified")
+    steps = woven, refusal, claude_says(later, use_tool(id="toolu_3")), claude_says(DONE_BLOCK)
+    assert project.run(*steps).code == 0 and project.cli("replay").code == 0
+    assert server.requests[1]["messages"][1]["content"][:2] == [THINKING, second]
+    assert "second" not in str(server.requests[3]["messages"])
+    assert server.requests[3]["messages"][3]["content"][0] == later
+
+
+@pytest.mark.parametrize("name", ["claude-haiku-4-5", "claude-sonnet-5-5"])
+def test_claude_is_never_forced_to_call(project, server, claude, name):
+    project.configure(model={"name": name})
+    project.task(done_means=["a exists"])
+    ran = project.run(claude_says(DONE_BLOCK))
+    assert ran.code == 1 and len(server.requests) == 4 and not project.events("model_error")
+    assert not any("tool_choice" in request for request in server.requests)
+
+
+@pytest.mark.parametrize("events_before, code", [(1, 0), (3, 3)])
+def test_an_overload_before_any_output_costs_nothing(project, claude, waits, events_before, code):
+    project.configure(model={"stream": True, "name": "claude-sonnet-4-5", "retry_seconds": 600})
+    project.configure(budget={"max_cost_usd": 0.5})
+    busy = claude_says(DONE_BLOCK, cut_after=events_before)({"stream": True})
+    busy.pieces.append({"type": "error", "error": {"type": "overloaded_error", "message": "Busy"}})
+    ran = project.run(*[busy] * 6, claude_says(DONE_BLOCK))
+    assert ran.code == code and "Busy" in ran.err
+
+
+@pytest.mark.parametrize("detail, code", [("enforced_spend_limit_reached", 4), (None, 0)])
+def test_a_spend_limit_ends_the_run(project, claude, stream, detail, code):
+    said = {"type": "rate_limit_error", "message": "No more.", "details": {"error_code": detail}}
+    ran = project.run(Raw({"type": "error", "error": said}, 429), claude_says(DONE_BLOCK))
+    assert ran.code == code and "No more. (status 429)" in ran.err
+
+
 @pytest.mark.parametrize("cap, budget", [(1, 4_096), (0.02, 2_048), (0.008, None)])
 def test_claudes_thinking_fits_what_a_dollar_cap_leaves(project, server, claude, cap, budget):
     project.configure(model={"reasoning_effort": "high"}, budget={"max_cost_usd": cap})
@@ -337,18 +369,6 @@ def test_an_alias_has_the_price_of_its_model(project, claude):
 def gemini(project, server):
     project.configure(model={"provider": "auto", "name": None, "api_base": None})
     project.write(".env", f"GEMINI_API_KEY={KEY}\nGEMINI_API_BASE={server.url}")
-
-
-def gemini_says(server, *parts, finish="STOP", thinks=False):
-    def step(body):
-        thought = body["generationConfig"].get("max_output_tokens", 0) - 5 if thinks else 0
-        usage = {"promptTokenCount": 10, "candidatesTokenCount": 5, "totalTokenCount": 15 + thought}
-        candidate = {"content": {"role": "model", "parts": parts}, "finishReason": finish}
-        whole = {"candidates": [candidate] if finish else [], "usageMetadata": usage}
-        server.billed.append((10, 5 + thought))
-        return Stream([whole]) if "stream" in server.paths[-1] else Raw(whole)
-
-    return step
 
 
 def test_gemini_gets_its_thought_signature_back(project, server, gemini, stream):
