@@ -139,7 +139,8 @@ def _error_in(sent: dict[str, Any]) -> Any:
 
 def _reason_in(body: str) -> str:
     """The server's own words. OpenRouter wraps those of the provider behind it."""
-    problem = _error_in(json_object(body.strip().strip("[]")) or {})  # Gemini's is in a list.
+    sent = json_object(body.strip().strip("[]")) or {}  # Gemini's is in a list.
+    problem = _error_in(sent) or sent
     if isinstance(problem, str):
         return problem
     if not isinstance(problem, dict) or not problem.get("message"):

@@ -29,12 +29,13 @@ def _file() -> Path:
 def _look_up(key: str) -> dict[str, Any]:
     """Parse one entry alone. To parse all 5 MB would slow every start."""
     data = _file().read_bytes()
-    heading = re.escape(json.dumps(key).encode()) + rb"\s*:\s*(?=\{)"
-    for found in reversed(list(re.finditer(heading, data))):
-        text = data[found.end() : found.end() + LONGEST_ENTRY].decode(errors="ignore")
-        listing = json.JSONDecoder().raw_decode(text)[0]
-        if listing.keys() & {"litellm_provider", "alias_of"}:  # Or it is a part of an entry.
-            return listing
+    name, end = json.dumps(key).encode(), len(data)
+    while (end := data.rfind(name, 0, end)) >= 0:
+        text = data[end + len(name) : end + LONGEST_ENTRY].decode(errors="ignore")
+        if opening := re.match(r"\s*:\s*(?=\{)", text):
+            listing = json.JSONDecoder().raw_decode(text, opening.end())[0]
+            if listing.keys() & {"litellm_provider", "alias_of"}:  # Or it is a part of an entry.
+                return listing
     return {}
 
 

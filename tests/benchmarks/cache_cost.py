@@ -132,7 +132,7 @@ def session(folder: Path, context_tokens: int) -> tuple[Cache, list[str]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--context", type=int, default=56_000, help="tokens; default 56,000")
+    parser.add_argument("--context", type=int, default=64_000, help="tokens; default 64,000")
     with tempfile.TemporaryDirectory() as folder:
         cache, types = session(Path(folder), parser.parse_args().context)
     counts = [types.count(type) for type in ("model_reply", "turn", "compaction")]

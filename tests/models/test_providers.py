@@ -404,3 +404,17 @@ def test_the_default_models_of_auto_make_a_tool_call(project, server, provider):
     project.write(".env", f"{provider}_API_KEY={KEY}\n{provider}_API_BASE={server.url}")
     ran = project.run(LIST, "Done.")
     assert (ran.code, project.statuses()) == (0, ["ok"]) and "provider: auto" in ran.err
+
+
+# Others, which litellm translates
+
+
+@pytest.mark.parametrize("provider", ["azure", "together_ai"])
+def test_a_call_makes_the_round_trip_through_litellms_translation(
+    project, server, stream, provider
+):
+    project.configure(model={"provider": provider, "name": "some-model"})
+    project.write(".env", f"{provider.upper()}_API_KEY={KEY}")
+    ran = project.run(LIST, "Done.", flags=["--json"])
+    assert (ran.json["answer"], project.statuses()) == ("Done.", ["ok"])
+    assert ran.json["usage"]["tokens"] == sum(map(sum, server.billed))
