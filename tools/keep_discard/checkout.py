@@ -1,4 +1,7 @@
-"""Run gates and metrics on one version of the files, and keep their logs."""
+"""Run gates and metrics on one version of the files, and keep their logs.
+
+Each measurement starts clean: with the version's files, the linked data and what the build made.
+"""
 
 import math
 import os
@@ -6,15 +9,17 @@ import re
 import time
 import zlib
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from harness.errors import ToolError
-from harness.sandbox.processes import Finished
 from harness.text import clip
 
-from .compute.jobs import Executor, Job, failure_reason, output_end
+from . import guards
+from .compute.jobs import Executor, Job, Result, failure_reason, output_end, runs_code
+from .folders import Snapshot
 from .hidden import HiddenFiles
 from .records import Discard, save_artifact
 from .settings import Gate, MeasureError, Measurement, Metric, Sample, covers
@@ -22,10 +27,13 @@ from .study import Study
 
 MAX_FEEDBACK_FILES = 5
 MAX_FEEDBACK_CHARS = 4_000  # of each file
+# Without a timeout of its own, a command gets this many times the baseline's time, and this more.
+PATIENCE = 10
+PATIENCE_SECONDS = 20
 WITHHELD = "its output is withheld, because it may have read hidden files"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Checkout:
     """A folder that holds one version. All text that comes from here is fit for a model."""
 
@@ -34,11 +42,51 @@ class Checkout:
     version: str  # a git tree or commit
     artifacts: Path  # where logs and measurements go
     executor: Executor
+    commands: dict[str, dict[str, Any]] = field(default_factory=dict)  # as in a baseline's record
+    _snapshot: Snapshot | None = None
+    _is_used: bool = False  # since it was last clean
 
-    def run_gates(self, stage: str) -> list[str]:
+    def clean(self) -> None:
+        """Take away all that any command but the build has left."""
+        if self._snapshot is None:
+            self._snapshot = Snapshot(self.folder)
+        elif self._is_used:
+            self._snapshot.restore()
+        self._is_used = False
+
+    def run(self, job: Job) -> Result:
+        """Run a command. It must take about as long, and get as far, as it did at the baseline."""
+        key = f"{job.role}: {job.command}"
+        usual = self.study.baseline.commands.get(key) if self.study.records else None
+        if usual and job.timeout is None:
+            patience = math.ceil(PATIENCE * usual["seconds"] + PATIENCE_SECONDS)
+            job = replace(job, timeout=min(job.limit, patience))
+        if job.role == "metric" and self.study.settings.rule.shift_seeds:
+            job = replace(job, env=job.env | {"HARNESS_SEED_SHIFT": job.env["SEED"]})
+        job.log.parent.mkdir(parents=True, exist_ok=True)
+        job.log.write_text(self.study.context.redact(f"$ {job.command}\n"), "utf-8")
+        if job.role in ("build", "lint") or not runs_code(job.command):
+            result, signs = self.executor.run(job), []
+        else:
+            result = self.executor.run_with_hook(job)
+            signs = guards.signs_of_work(job, result)
+
+        if result.code is None:
+            result = replace(result, failure=f"timed out after {job.limit:g} s")
+        elif result.code == 0 and usual and (lack := guards.work_undone(usual["signs"], result)):
+            result = replace(result, code=1, failure=f"exit code 0, but unlike the baseline {lack}")
+        job.append_to_log(f"\n{result.ending}\n")
+        seen = self.commands.setdefault(key, {"seconds": 0, "signs": signs})
+        seen["seconds"] = max(seen["seconds"], round(result.seconds, 3))
+        seen["signs"] = [sign for sign in seen["signs"] if sign in signs]
+        return result
+
+    def run_gates(
+        self, stage: str, wanted: Callable[[Gate], bool] = lambda gate: True
+    ) -> list[str]:
         """Return the advisory gates that failed. A required gate that fails raises Discard."""
         advisories = []
-        for position, gate in enumerate(self.study.settings.gates, 1):
+        for position, gate in enumerate(filter(wanted, self.study.settings.gates), 1):
             finished = self.run_gate(gate, f"{stage}-{position}")
             if finished.code == 0:
                 continue
@@ -49,12 +97,25 @@ class Checkout:
             advisories.append(gate.name)
         return advisories
 
-    def run_gate(self, gate: Gate, label: str) -> Finished:
+    def run_gates_again(self) -> list[str]:
+        """See whether they still pass with what the metric has left."""
+        return self.run_gates("after", lambda gate: gate.name != "build")
+
+    def run_gate(self, gate: Gate, label: str) -> Result:
         log_name = re.sub(r"[^\w-]", "_", f"{label}-{gate.name}")[:60]
         log = self.artifacts / "gates" / f"{log_name}.log"
-        job = Job(gate.command, self.folder, gate.timeout, log, self._seed("gate"))
+        seed = None if self.study.settings.rule.shift_seeds else self._seed("gate")
+        env = {} if seed is None else {"SEED": str(seed)}
+        is_build = gate.name == "build"
+        role = "metric gate" if gate.name == "metric" else gate.name
+        if is_build or self._snapshot is None:
+            self.clean()
         self._hidden.watch()
-        return job.run_on(self.executor, self.study.context)
+        self._is_used = True
+        result = self.run(Job(gate.command, self.folder, gate.timeout, log, role, env))
+        if is_build and result.code == 0:
+            self._snapshot = None  # The next command takes a new one.
+        return result
 
     def measure(self, metric: Metric, label: str = "", pair: str = "") -> Measurement:
         """Take one sample, and save it in the subfolder `label`. Raises Discard if it fails.
@@ -64,17 +125,21 @@ class Checkout:
         artifacts = self.artifacts / label
         artifacts.mkdir(parents=True, exist_ok=True)
         seed = self._seed(pair or label)
-        sample = Sample(self.folder, artifacts, self.key(label), seed, self.executor)
+        sample = Sample(self.folder, artifacts, self.key(label), seed, self.run)
+        self.clean()
         self._hidden.watch()
+        self._is_used = True
+        is_holdout = metric is self.study.settings.holdout
         began = time.monotonic()
         try:
             measurement = metric(sample)
+            if self.study.records and not is_holdout:
+                guards.check_form(measurement, self.study.baseline.samples)
         except MeasureError as error:
             failure = Discard(error.verdict, str(error), "metric", error.output)
             raise self._fit_for_a_model(failure, "the metric gave no value") from None
         if not math.isfinite(measurement.value):
             raise Discard("not_a_number", f"the metric is {measurement.value}", "metric")
-        is_holdout = metric is self.study.settings.holdout
         measurement = replace(
             measurement,
             value=float(measurement.value),
@@ -91,6 +156,7 @@ class Checkout:
         A command such as `run; cat result` prints an old result when `run` fails, and exits
         with 0. So each file's time is set to zero first, and must have changed afterwards.
         """
+        self.clean()
         files = []
         for name in outputs:
             file = self.folder / name

@@ -16,7 +16,7 @@ from .study import Overtaken
 from .trial import Trial
 from .worker import Worker
 
-REPAIRABLE = ("crash", "gate_failed")
+REPAIRABLE = ("crash", "gate_failed", "other_form")
 MAX_LOST_WORKERS = 3  # A candidate may itself bring its worker down, as by using up its memory.
 
 
@@ -50,7 +50,7 @@ class Experiment:
         record = self.record
         self.artifacts.mkdir(parents=True, exist_ok=True)
         contract = checkers.contract_for(self.study, self.goal, self.folder)
-        self.goal = prompts.with_contract(self.goal, contract)
+        self.goal = prompts.with_additions(self.goal, contract, self.study.context.messages())
         self.earlier_diffs |= history.inherited_diffs
         prompt = prompts.proposal(self.goal, self.study.settings, self.records, history)
         prompt = prompts.with_others(prompt, record.number, self.study.under_way.copy())
@@ -203,7 +203,7 @@ class Experiment:
             return self.study.repository.commit(self.tree, parent, self._commit_message()), []
 
         panel = checkers.Panel(self.worker, review, parent, self.tree)
-        prompt = prompts.review(self.goal, self.record, self.diff)
+        prompt = prompts.review(self.goal, self.study.settings, self.record, self.diff)
         self._progress(f"asking {len(panel.before_commit)} checkers")
         checks = panel.ask(panel.before_commit, prompt)
         self.record.checks += checks

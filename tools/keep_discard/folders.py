@@ -25,6 +25,22 @@ def standing_in(study: Study, copy: Workspace) -> Workspace:
     return replace(copy, original=study.settings.source, borrowed=tuple(borrowed))
 
 
+class Snapshot:
+    """A copy of a folder, to which that can be put back."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._copy = folder.with_name(f"{folder.name}.clean")
+        self._stamps = tree.scan(folder)
+        tree.remove(self._copy)
+        self._copy.mkdir()
+        tree.mirror(self._stamps, folder, self._copy)
+
+    def restore(self) -> None:
+        tree.mirror(tree.touched(self._stamps, tree.scan(self._folder)), self._copy, self._folder)
+        self._stamps = tree.scan(self._folder)
+
+
 class Folders:
     def __init__(self, study: Study, worker: int) -> None:
         repository = study.repository
@@ -79,7 +95,8 @@ class Folders:
         for top in self._nested():
             for name, stamp in tree.scan(self._worktree / top, is_walked).items():
                 stamps[f"{top}/{name}"] = stamp
-        return stamps
+        # A file that a snapshot has put back has another inode, and is no stray.
+        return {name: stamp._replace(inode=0) for name, stamp in stamps.items()}
 
     def _git(self, *words: str) -> list[str]:
         return names_in(run_git(self._study.context, self._git_dir, self._worktree, *words))

@@ -1,17 +1,19 @@
-"""Catch a candidate that oversteps: in its diff, in the files it writes, or in what it uses up."""
+"""Catch a candidate that oversteps: in its diff, in what it prints, or in what it uses up."""
 
 import operator
 import re
 from statistics import mean
 
+from .compute.jobs import Job, Result
 from .records import Discard
-from .settings import Measurement, Settings, Threshold, covers
+from .settings import MeasureError, Measurement, Settings, Threshold, covers
 
 # These are git's file modes for a symbolic link and for a nested repository.
 LINK_MODES = ("120000", "160000")
 # An added line starts with "+". So does the header "+++ b/name", which is left out.
 ADDED_LINE = re.compile(r"^\+(?!\+\+ \"?b/)(.*)", re.MULTILINE)
 OVERRUN = 1.25  # A run may take this many times its time budget, or the baseline's time.
+PYTHON_SIGNS = {"exited": "Python was cut short", "finished": "its script did not run to the end"}
 OPERATORS = {
     "<": operator.lt,
     "<=": operator.le,
@@ -42,6 +44,36 @@ def check_phrases(settings: Settings, diff: str) -> None:
     for phrase in settings.banned_phrases:
         if _normalize(phrase) in added_text:
             raise Discard("framing", f"it adds the banned phrase '{phrase}'", "framing")
+
+
+def signs_of_work(job: Job, result: Result) -> list[str]:
+    """Exit code 0 proves little, since the candidate's code can end the process that tests it.
+
+    So note how far Python came, and the first word of a gate's last line, such as "passed".
+    """
+    last_line = (result.output.strip() or result.errors.strip()).rpartition("\n")[2]
+    words = [] if job.role == "metric" else re.findall(r"\b[A-Za-z]{2,}\b", last_line)
+    return [*result.signs, *(f"'{word}'" for word in words[:1])]
+
+
+def work_undone(usual_signs: list[str], result: Result) -> str | None:
+    """Name a sign of the baseline's work that this run lacks."""
+    for sign in usual_signs:
+        if sign in PYTHON_SIGNS and "started" in result.signs and sign not in result.signs:
+            return PYTHON_SIGNS[sign]
+        if sign.startswith("'") and sign.strip("'") not in result.output + result.errors:
+            return f"it never printed {sign}"
+    return None
+
+
+def check_form(sample: Measurement, baseline: list[Measurement]) -> None:
+    """Raise MeasureError unless the value came on the same line, as often, and in the same unit."""
+    form, count = sample.details.get("form"), sample.details.get("count")
+    usual = baseline[0].details if baseline else {}
+    is_count_fixed = len({each.details.get("count") for each in baseline}) == 1
+    if "form" in usual and (form != usual["form"] or (is_count_fixed and count != usual["count"])):
+        reason = f"it gives `{form}` {count}, and the baseline `{usual['form']}` {usual['count']}"
+        raise MeasureError(f"{reason}; a value must keep its form", "other_form", sample.note)
 
 
 def check_time(settings: Settings, sample: Measurement, baseline: list[Measurement]) -> None:

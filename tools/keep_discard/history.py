@@ -9,7 +9,7 @@ from harness.runs.plan import Plan
 from harness.text import one_line
 
 from . import ledger
-from .records import NOTE, Record, last_keep, record_from
+from .records import NOTE, Record, record_from
 from .repository import Repository
 
 ROWS = 15  # of earlier runs whose keeps may be missing from the files
@@ -99,13 +99,10 @@ def find_run(plan: Plan, wanted: str, own_id: str = "") -> EarlierRun:
     raise InputError("--from last: no earlier run of this task has tried an experiment")
 
 
-def take_over(repository: Repository, run: EarlierRun, workspace: str) -> str:
-    """Return a commit that has both the commit `workspace` and the earlier run's keeps."""
+def take_over(repository: Repository, run: EarlierRun, best: str, workspace: str) -> str:
+    """Return a commit that has both `workspace` and the keeps up to `best`, that run's branch."""
     baseline = run.records[0]
     base = baseline.workspace_commit or baseline.commit
-    best = last_keep(run.records).commit
-    if not repository.fetch(best, run.folder):
-        raise InputError(f"--from: git no longer has the best version of {run.folder.name}")
     if base == workspace:
         return best  # Nothing has changed, so the earlier commits are taken as they are.
 

@@ -25,6 +25,7 @@ AGENT_TYPES = {
     "security": "security_reviewer",
 }
 PROSE_COLUMNS = ("description", "review_findings")
+NEVER_RUN = ("no_change", "out_of_scope", "framing", "conflict", "worker_lost")
 Row = dict[str, str]
 
 
@@ -55,7 +56,9 @@ def read(file: Path) -> tuple[list[str], list[Row]]:
     return columns, rows
 
 
-def entry(file: Path, settings: Settings, record: Record) -> tuple[str, int]:
+def entry(
+    file: Path, settings: Settings, record: Record, baseline: Record | None = None
+) -> tuple[str, int]:
     """Return the text that this record adds, and the size of the file before it."""
     columns, earlier_rows = read(file)
     lines = []
@@ -63,7 +66,10 @@ def entry(file: Path, settings: Settings, record: Record) -> tuple[str, int]:
         columns = HEADERS[settings.results_dialect].split()
         lines.append("\t".join(columns))
     if _dialect(columns) == "v2":
-        rows = _v2_rows(settings, record, _next_id(earlier_rows))
+        # Count from the baseline's id, because several workers' decisions come in any order.
+        first = baseline and re.search(r"\bE(\d+)\t", baseline.ledger_text)
+        number = int(first[1]) + record.number if first else _next_id(earlier_rows)
+        rows = _v2_rows(settings, record, number)
     else:
         rows = [_short_row(record)]
     for row in rows:
@@ -160,10 +166,12 @@ def _v2_rows(settings: Settings, record: Record, experiment_id: int) -> list[Row
 
 
 def _short_row(record: Record) -> Row:
-    """Fill the two shorter headers. Where there is no value, they expect zeros and `crash`."""
+    """Fill the two shorter headers. For a run without a value, they expect zeros and `crash`."""
     value = f"{record.value or 0:.6f}"
     status = record.decision
-    if record.value is None and not record.kept:
+    if record.value is None and record.verdict in NEVER_RUN:
+        value = "nan"
+    elif record.value is None and not record.kept:
         status = "crash"
     megabytes = 0
     if record.samples:

@@ -30,6 +30,8 @@ from .worker import LINKED_DATA_CURE, Worker
 
 FUNCTION_SETTINGS = ("metric", "holdout", "veto", "on_progress")
 ENDINGS = (Halt, InputError, ModelFailure, ToolError)
+MAX_NO_CHANGES = 5
+NO_CHANGES = f"the proposer changed nothing {MAX_NO_CHANGES} times in a row"
 CHART_SECONDS = 30  # Drawing is slow, and many workers may decide many times in that while.
 
 
@@ -53,6 +55,10 @@ def run_loop(context: Context, settings: Settings) -> Result:
             _begin(context, settings, repository.branch)
         start = context.logged(history.START_NOTE)[0]
         return Loop(Study(context, settings, repository, Path(start["output"])), start).run()
+    except InputError:
+        if not read_records(context):  # The baseline has failed, so there is nothing on it.
+            repository.git("update-ref", "-d", f"refs/heads/{repository.branch}")
+        raise
     finally:
         repository.close()
 
@@ -74,9 +80,15 @@ class Loop:
             self.origin = self.workspace_commit
             if start.get("start_from"):
                 run = history.find_run(context.plan, start["start_from"])
-                self.origin = history.take_over(repository, run, self.workspace_commit)
-                context.progress(f"starting from the best of run {run.folder.name}")
-        repository.open(study.records[-1].commit if study.records else self.origin)
+                if tip := repository.tip_of(run.folder):
+                    self.origin = history.take_over(repository, run, tip, self.workspace_commit)
+                    context.progress(f"starting from the branch of run {run.folder.name}")
+                else:
+                    context.warn(f"the branch of run {run.folder.name} is gone, and its keeps too")
+        tip = study.records[-1].commit if study.records else self.origin
+        statuses = context.logged(summary.STATUS_NOTE)
+        repository.open(tip, was_left_there=any(note["commit"] == tip for note in statuses))
+        study.command_to_take = repository.command_to_take(self.workspace_commit)
         self.pool = Pool(study)
         self._drawn_at = -math.inf
 
@@ -94,9 +106,13 @@ class Loop:
                     self.pool.alone(summary.compare_with_baseline)
         except ENDINGS as ending:
             if self.study.records:
-                self._finish(one_line(str(ending)))
+                for line in self._finish(one_line(str(ending))).summary.splitlines():
+                    self.study.context.progress(line)
             raise
-        return self._finish(reason)
+        result = self._finish(reason)
+        if reason == NO_CHANGES and all(one.verdict == "no_change" for one in result.records):
+            raise ToolError(f"{reason}, and never has; can it use the tools that edit?")
+        return result
 
     def _run_experiments(self) -> str:
         """Keep every worker busy, and return the reason to stop.
@@ -165,7 +181,7 @@ class Loop:
         # Redact API keys before the ledger truncates the reason, or half a key would escape.
         record.reason = context.redact(record.reason)
         record.ledger_text, record.ledger_offset = ledger.entry(
-            self.results_file, self.study.settings, record
+            self.results_file, self.study.settings, record, *self.study.records[:1]
         )
         context.log(NOTE, **asdict(record))  # From now on it counts, and the rest can be redone.
         self.study.records = read_records(context)
@@ -176,9 +192,6 @@ class Loop:
         return summary.write(self.study, reason)
 
     def _warn_about_the_baseline(self, baseline: Record) -> None:
-        rule = self.study.settings.rule
-        if rule.vary_seed and len(baseline.samples) > 1 and not noise.is_noisy(baseline.groups[0]):
-            self.study.context.warn("every seed gave the same value; does the metric read SEED?")
         parallel = self.study.settings.parallel
         if baseline.linked_outputs and not parallel.is_plain and parallel.workers != 1:
             self.study.context.warn(
@@ -231,6 +244,9 @@ class Loop:
             return f"the time limit of {stop.minutes:g} minutes is reached"
         if stop.plateau is not None and self._discards_since(best) >= stop.plateau:
             return f"a plateau: {stop.plateau} experiments in a row were discarded"
+        verdicts = [record.verdict for record in study.records[-MAX_NO_CHANGES:]]
+        if verdicts.count("no_change") == MAX_NO_CHANGES and not study.settings.units:
+            return NO_CHANGES
         return None
 
     def _discards_since(self, best: Record) -> int:
@@ -334,6 +350,8 @@ def _progress_line(record: Record) -> str:
         line = f"experiment {record.number}: {outcome}: {one_line(record.reason)}"
     elif record.samples:
         line = f"baseline: {value}, standard deviation {noise.sigma(record.groups):.2g}"
+        if (form := record.samples[0].details.get("form", "#")) != "#":
+            line += f", read from `{form}`"
     else:
         line = "baseline: ready"
     if record.advisories:

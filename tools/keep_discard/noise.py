@@ -14,6 +14,7 @@ STEADY_PAIRS = 2  # These are enough if neither version ever gives a second valu
 TIE_SIGMAS = 2  # A simplification whose first run is worse by more is not measured again.
 REMEMBERED_GROUPS = 3  # Older ones are dropped, because a machine's speed drifts over a night.
 REFERENCE_RUNS = 3  # of a noisy incumbent, on each worker that has not measured it yet
+TOO_GOOD = 10  # One change rarely makes a value this many times better.
 DISTURBED_SHARE = 0.01  # A smaller loss under load is not worth a warning.
 DISTURBED_SHARE_OF_ONE_RUN = 0.1
 
@@ -136,6 +137,15 @@ def is_disturbed(rule: Rule, alone: list[float], together: list[float]) -> bool:
         return loss > DISTURBED_SHARE_OF_ONE_RUN * size
     chance = _t_test(loss, [alone, together], 1 / len(alone) + 1 / len(together))
     return loss > DISTURBED_SHARE * size and chance < SIGNIFICANCE
+
+
+def is_too_good(rule: Rule, before: float | None, after: float | None) -> bool:
+    """Is the gain so large, or the score so perfect, that a person should look for a cheat?"""
+    if before is None or after is None or before <= 0 or before == after:
+        return False
+    if rule.higher_is_better:
+        return after >= TOO_GOOD * before or after in (1, 100)
+    return after <= before / TOO_GOOD
 
 
 def is_noisy(values: list[float]) -> bool:

@@ -84,6 +84,7 @@ class Probe:
                 self._try_gate(gate, stage)
 
     def _try_metric(self, role: str, metric: Metric, known: list[float], stage: str) -> None:
+        self._checkout.clean()
         reads.mark_unread(self._files)
         try:
             value = self._checkout.measure(metric, f"{stage}-{role}").value
@@ -98,6 +99,7 @@ class Probe:
         self._study.context.warn(f"{finding}, though it reads them; is that its worst value?")
 
     def _try_gate(self, gate: Gate, stage: str) -> None:
+        self._checkout.clean()
         reads.mark_unread(self._files)
         if self._checkout.run_gate(gate, stage).code != 0:
             return

@@ -10,6 +10,7 @@ import yaml
 from harness.text import clip, fenced, one_line
 
 from . import noise
+from .hidden import HiddenFiles
 from .history import DIFFS_FOLDER, History, has_readable_diff
 from .records import Record, format_value, last_keep
 from .settings import Settings
@@ -57,10 +58,10 @@ def contract_system(role: str, full_protocol: bool) -> str:
     return _paragraphs(f"Your role: {role}. {wording['contract'][role]}", protocol)
 
 
-def with_contract(goal_text: str, contract: str) -> str:
-    if not contract:
-        return goal_text
-    return _paragraphs(goal_text, f"A change must meet this contract:\n{contract}")
+def with_additions(goal_text: str, contract: str, messages: list[str]) -> str:
+    if contract:
+        contract = f"A change must meet this contract:\n{contract}"
+    return _paragraphs(goal_text, contract, _bullets("The user has since said:", messages))
 
 
 def goal(task: str, settings: Settings, experiment: int) -> str:
@@ -82,7 +83,7 @@ def goal(task: str, settings: Settings, experiment: int) -> str:
         parts.append(
             f"One run has a time budget of {minutes:g} minutes. A longer one is discarded."
         )
-    if settings.rule.vary_seed:
+    if settings.rule.vary_seed and not settings.rule.shift_seeds:
         parts.append("Each run gets a fresh seed in the variable SEED. Keep using it.")
     parts.append(f"Editable files: {', '.join(settings.editable)}")
     parts.append(_bullets("Never write these phrases:", list(settings.banned_phrases)))
@@ -161,12 +162,19 @@ def repair(hypothesis: str, diff: str, reason: str, output: str) -> str:
     )
 
 
-def review(goal_text: str, record: Record, diff: str) -> str:
+def review(goal_text: str, settings: Settings, record: Record, diff: str) -> str:
     """Ask for a verdict. The hypothesis is left out, because it would only bias the checker."""
     parts = [goal_text]
     if record.value is not None:
         before = format_value(record.before)
         parts.append(f"Measured: {before} before, {format_value(record.value)} after.")
+    if settings.metric_command:
+        command = HiddenFiles(settings, settings.source).strike_out(settings.metric_command)
+        parts.append(
+            f"The metric's run:\n{fenced(f'$ {command}')}\n{fenced(record.samples[0].note)}"
+        )
+    if noise.is_too_good(settings.rule, record.before, record.value):
+        parts.append(data("prompts")["too_good"])
     if record.lines_saved:
         parts.append(f"It is offered as a simplification, which saves {record.lines_saved} lines.")
     parts.append("The diff:\n" + fenced(clip(diff, MAX_DIFF_CHARS), "diff"))

@@ -4,10 +4,8 @@ import os
 from pathlib import Path
 
 from harness.errors import InputError, ToolError
-from harness.files import tree
 from harness.runs.context import Context
 from harness.runs.services import Conversation
-from harness.text import fenced
 
 from . import prompts
 from .hidden import HiddenFiles
@@ -18,7 +16,7 @@ from .worker import Worker
 
 NOTE = "proposal"
 EDITING_TOOLS = {"write_file", "edit_file"}
-MAX_QUOTED_BYTES = 6_000  # of all editable files together
+MAX_NAMED_FILES = 5
 
 
 def propose(
@@ -44,9 +42,13 @@ def _draft(worker: Worker, base: str, prompt: str, earlier_diffs: dict[str, str]
         tools=None,
         workspace=workspace,
     )
+    if conversation.model.is_small:  # Its adapter shows it the files that the prompt names.
+        names = list(filter(settings.may_change, worker.study.repository.files(base)))
+        files = " or ".join(names[:MAX_NAMED_FILES]) or "the editable files"
+        prompt += "\n\n" + prompts.data("prompts")["small"].format(files=files)
     earlier_denials = len(context.unapproved())
     try:
-        answer = _ask_for_a_change(conversation, settings, prompt)
+        answer = conversation.ask(prompt, settings.proposer_timeout)
     except TimeoutError as error:
         raise Discard("timeout", str(error), "proposer") from None
     hypothesis = answer.strip() or "(no hypothesis given)"
@@ -102,40 +104,3 @@ def _stop_if_unable_to_edit(
                 f"{subject} needs approval, and there is no terminal to ask at;"
                 " go on with `resume --yes`, or allow it in a policy"
             )
-
-
-def _ask_for_a_change(conversation: Conversation, settings: Settings, prompt: str) -> str:
-    """A small model is shown the files, and is reminded once if it writes nothing.
-
-    Left to itself, it edits lines that it has only imagined. No call is demanded of it, since it
-    may then write prose until it reaches its output limit.
-    """
-    timeout = settings.proposer_timeout
-    if not conversation.model.is_small:
-        return conversation.ask(prompt, timeout)
-    wording = prompts.data("prompts")["small"]
-    files = _quoted_files(conversation, settings)
-    if files:
-        prompt = "\n\n".join([prompt, *files, wording["edit_now"]])
-    before = tree.scan_workspace(conversation.workspace)
-    answer = conversation.ask(prompt, timeout)
-    if tree.written(before, tree.scan_workspace(conversation.workspace)):
-        return answer
-    return conversation.ask(wording["reminder"], timeout)
-
-
-def _quoted_files(conversation: Conversation, settings: Settings) -> list[str]:
-    """Read the editable files if they are short. This goes through the gate, like any call."""
-    workspace = conversation.workspace
-    sizes = {}
-    for name, stamp in sorted(tree.scan_workspace(workspace).items()):
-        if settings.may_change(name) and not stamp.is_folder:
-            sizes[name] = stamp.size
-    if "read_file" not in conversation.allowed_tools or sum(sizes.values()) > MAX_QUOTED_BYTES:
-        return []
-    quoted = []
-    for name in sizes:
-        result = conversation.call_tool("read_file", {"path": name})
-        if result.status == "ok":
-            quoted.append(f"This is {name}:\n{fenced(result.content)}")
-    return quoted

@@ -66,6 +66,8 @@ class Record:
     parent: str = ""  # the incumbent against which it was judged
     worker: int | None = None  # None for the one plain worker on this machine
     place: str = ""  # where that worker was
+    # Of a baseline: the `seconds` of each command's slowest run, and the `signs` of every run.
+    commands: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @property
     def kept(self) -> bool:

@@ -5,9 +5,9 @@ HEAD stay as they are.
 """
 
 import os
+import shlex
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -65,15 +65,38 @@ class Repository:
 
     # The branch
 
-    def open(self, commit: str) -> None:
+    def open(self, commit: str, was_left_there: bool) -> None:
         """Make the branch, after clearing whatever a killed attempt left."""
         self._forget_worktrees()
         (self.home / f"refs/heads/{self.branch}.lock").unlink(missing_ok=True)
+        self._tip = commit
+        if was_left_there:
+            self.point_at(commit)
         # Git refuses this if the user has the branch checked out, so their HEAD never moves.
         self.git("branch", "--force", self.branch, commit)
 
     def point_at(self, commit: str) -> None:
-        self.git("update-ref", f"refs/heads/{self.branch}", commit)
+        """Move the branch, unless the user has: a keep that they took off must stay off."""
+        try:
+            self.git("update-ref", f"refs/heads/{self.branch}", commit, self._tip)
+        except ToolError as error:
+            raise ToolError(
+                f"the branch {self.branch} is not as this run left it; to go on from it, start a"
+                f" run with `--from {self._context.run_id}` ({error})"
+            ) from None
+        self._tip = commit
+
+    def command_to_take(self, base: str) -> str:
+        """The command that brings the branch's changes since `base` into the source."""
+        source, top = self._settings.source, self.users.top or self._settings.source
+        if not self._is_private and not self.git("rev-list", "--ignore-missing", base, "^HEAD"):
+            return shlex.join(["git", "-C", str(source), "merge", "--no-edit", self.branch])
+        # The base holds uncommitted work, which a merge would refuse to overwrite.
+        diff = ["git", f"--git-dir={self.home}", "diff-tree", "-p", "--binary", base, self.branch]
+        apply = ["git", "-C", str(top), "apply"]
+        if top != source:
+            apply.append(f"--directory={source.relative_to(top)}")
+        return f"{shlex.join(diff)} | {shlex.join(apply)}"
 
     def close(self) -> None:
         """Free the branch. This starts no process, so it works after a stop too."""
@@ -207,14 +230,17 @@ class Repository:
         """List the commits after `old` and up to `new`, the oldest first."""
         return self.git("rev-list", "--reverse", "--first-parent", f"{old}..{new}").split()
 
-    def fetch(self, commit: str, run_folder: Path) -> bool:
-        """Get a commit from another run's private repository, if need be. Is it here now?"""
+    def tip_of(self, run_folder: Path) -> str:
+        """The commit on another run's branch today. It is empty if the user deleted the branch."""
+        branch = f"refs/heads/experiments/{run_folder.name}"
         private = run_folder / PRIVATE
-        if private.is_dir():
-            with suppress(ToolError):
-                flags = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
-                self.git("fetch", *flags, str(private), commit)
-        return bool(self.git("rev-list", "--ignore-missing", "-1", commit))
+        if not private.is_dir():
+            return self.git("rev-list", "--ignore-missing", "-1", branch)
+        tip = run_git(self._context, private, None, "rev-list", "--ignore-missing", "-1", branch)
+        if tip:
+            flags = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
+            self.git("fetch", *flags, str(private), tip)
+        return tip
 
     def commit(self, tree: str, parent: str | None, message: str) -> str:
         """Make a commit without moving any branch. `point_at` does that."""

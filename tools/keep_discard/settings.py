@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from harness.globs import matches
 
-from .compute.jobs import Executor
+from .compute import jobs
 from .eara.keys import Parallel
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class Sample:
     artifacts: Path  # an existing folder for this sample's logs and other files
     key: str  # never shared by two samples, and the same when a resumed run asks again
     seed: int | None = None  # with `Rule.vary_seed`; the two samples of a pair share it
-    worker: Executor | None = None  # on which to run any command; the loop always gives one
+    run: Callable[[jobs.Job], jobs.Result] | None = None  # for commands; the loop always gives it
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Gate:
     name: str
     command: str
     required: bool = True
-    timeout: float = 1800
+    timeout: float | None = None  # None follows the baseline's time
 
 
 @dataclass(frozen=True)
@@ -94,6 +94,7 @@ class Rule:
     pairs: int = 5  # at most this many fresh (candidate, incumbent) pairs confirm; 2 or more
     min_gain: float = 0.0
     vary_seed: bool = False  # give each pair of runs a fresh seed
+    shift_seeds: bool = False  # and mix it into each seed that a command's Python fixes
     keep_simpler: bool = False  # keep a change that is no worse and clearly shorter
 
     @property
@@ -204,6 +205,11 @@ class Settings:
     @property
     def mode(self) -> str:
         return "execution" if self.units else "loop"
+
+    @property
+    def metric_command(self) -> str:
+        """It is empty unless the metric is a command."""
+        return str((self.config.get("metric") or {}).get("command", ""))
 
     def may_change(self, name: str) -> bool:
         return covers(self.editable, name) and not covers(self.protected + self.hidden, name)

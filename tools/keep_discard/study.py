@@ -33,6 +33,7 @@ class Study:
         self.output = output  # the timestamped folder
         # These are in the order of their decisions. The loop replaces the whole list.
         self.records = read_records(context)
+        self.command_to_take = ""  # the keeps into the source
         self.under_way: dict[int, str] = {}  # each number's hypothesis, once it has one
         self.lost_workers: Counter[int] = Counter()  # by the experiment's number
         self.negotiating = threading.Lock()  # so that a goal gets one contract

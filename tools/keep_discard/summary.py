@@ -30,8 +30,10 @@ BOOKKEEPING = (
     "workspace_commit",
     "ledger_text",
     "ledger_offset",
+    "commands",
 )
 COMPARISON_NOTE = "comparison"
+STATUS_NOTE = "status"  # The command `status` shows the latest.
 
 
 def save_decision(study: Study, record: Record) -> None:
@@ -69,6 +71,8 @@ def write(study: Study, stopped: str | None) -> Result:
     }
     save_artifact(study.context, study.output / "run-summary.json", summary)
     lines = _lines(study, stopped)
+    standing = {key: summary[key] for key in ("iterations", "kept", "baseline", "best", "commit")}
+    study.context.log(STATUS_NOTE, lines=lines, **standing)
     cost = f"Cost: {dollars(usage['cost_usd'])} for {usage['llm_calls']} model calls."
     study.context.report("Experiments", _markdown(study, [*lines, cost]))
     text = "\n".join(lines)
@@ -95,6 +99,10 @@ def _lines(study: Study, stopped: str | None) -> list[str]:
         if method:
             values += f", {method}"
         lines.append(f"{one_line(study.settings.metric_name)}: {values}.")
+    for record in experiments:
+        if record.kept and noise.is_too_good(study.settings.rule, record.before, record.value):
+            change = f"from {format_value(record.before)} to {format_value(record.value)}"
+            lines.append(f"Read experiment {record.number}: {change} may be too good to be true.")
     verdicts = Counter(record.verdict for record in experiments if not record.kept)
     if verdicts:
         counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
@@ -103,6 +111,8 @@ def _lines(study: Study, stopped: str | None) -> list[str]:
         lines.append(f"Stopped: {stopped}.")
     lines.append(f"Branch: {study.repository.branch} in {study.repository.home}")
     lines.append(f"Records: {study.output}")
+    if (study.output / "best.diff").exists() and not study.settings.apply:
+        lines.append(f"To take the result: {study.command_to_take}")
     return lines
 
 

@@ -12,7 +12,7 @@ from harness.errors import ToolError
 from . import guards, noise, simplicity
 from .checkout import Checkout, Pairs
 from .records import Discard, Record, format_value
-from .settings import Measurement, Metric, Sample, covers
+from .settings import MeasureError, Measurement, Metric, Sample, covers
 from .worker import Reference, Worker
 
 
@@ -45,7 +45,7 @@ class Trial:
             at_the_baseline = self.worker.reference(self.study.baseline)
             guards.check_time(settings, screening, at_the_baseline.samples)
         guards.check_thresholds(settings, [screening])
-        record.advisories = sorted({*record.advisories, *self.checkout.run_gates("after")})
+        record.advisories = sorted({*record.advisories, *self.checkout.run_gates_again()})
 
     def confirm(self) -> None:
         """Decide on fresh runs whether the gain is real, and check the holdout.
@@ -129,7 +129,9 @@ class Trial:
             is_worse, self.record.holdout = noise.got_worse(
                 rule, known, rule.confirms, pairs.draw_candidate, pairs.draw_incumbent
             )
-        except Discard:
+            for sample in pairs.candidate:
+                guards.check_form(sample, pairs.incumbent)
+        except (Discard, MeasureError):
             raise Discard("holdout", "the holdout could not be measured", "holdout") from None
         if is_worse:
             raise Discard("holdout", "the holdout got worse")

@@ -65,9 +65,9 @@ class Worker:
         return Checkout(self.study, folder, version, artifacts, self.executor)
 
     def set_up(self, spare: str, commit: str, artifacts: Path) -> Checkout:
-        """Fill a spare folder and run the gates there, since one of them may build it."""
+        """Fill a spare folder, and build it."""
         checkout = self.check_out(commit, artifacts, spare)
-        checkout.run_gates(spare)
+        checkout.run_gates(spare, lambda gate: gate.name == "build")
         return checkout
 
     def reference(self, keep: Record) -> Reference:

@@ -10,25 +10,35 @@ say() { printf '%s ' "$1"; base64 -w0; echo; }
 
 git() { GIT_CONFIG_GLOBAL=/dev/null command git "$@"; }
 
+remove() {
+  chmod -R u+rwx "$1" 2>/dev/null || true
+  rm -rf "$1"
+}
+
+copy() { remove "$2" && cp -a --reflink=auto "$1" "$2"; }
+
 check_out() {
   git init --quiet --bare --template= repository.git
   base64 -d <<<"$bundle" >incoming.bundle
   git --git-dir=repository.git bundle unbundle incoming.bundle >/dev/null
-  chmod -R u+rwx "$folder" 2>/dev/null || true
-  rm -rf "$folder"
+  remove "$folder"
   git init --quiet --template= "$folder"
   mkdir "$folder/.git/info"
   echo '* -text -filter -ident' >"$folder/.git/info/attributes"
   echo "$home/repository.git/objects" >"$folder/.git/objects/info/alternates"
   git -C "$folder" checkout --quiet --detach "$commit"
   for name in "${links[@]}"; do
-    if [ ! -e "$data/$name" ]; then
-      echo "link_paths: $data/$name is not on the worker" | say problem
-      exit
-    fi
-    mkdir -p "$(dirname "$folder/$name")"
-    ln -s "$data/$name" "$folder/$name"
+    for place in "${data[@]}"; do
+      if [ -e "$place/$name" ]; then
+        mkdir -p "$(dirname "$folder/$name")"
+        ln -s "$place/$name" "$folder/$name"
+        continue 2
+      fi
+    done
+    echo "link_paths: $data/$name is not on the worker" | say problem
+    exit
   done
+  copy "$folder" "$folder.clean"
 }
 
 # As redirect.py does, for a machine that has the project installed at the same path.
@@ -76,6 +86,8 @@ still_unread() {
 
 if [ -n "$bundle" ]; then
   check_out
+elif [[ $role == build || $role == metric ]]; then
+  copy "$folder.clean" "$folder"
 fi
 cd "$folder"
 redirect_imports
@@ -93,6 +105,9 @@ linked_stamps >"$home/linked-before"
 ) >"$home/output" 2>"$home/errors" || true
 
 still_unread | say unread
+if [[ $role == build ]]; then
+  copy "$folder" "$folder.clean"
+fi
 tail -c 1000000 "$home/output" | say output
 tail -c 1000000 "$home/errors" | say errors
 linked_stamps | changed_since "$home/linked-before" | say linked

@@ -7,49 +7,49 @@ files that the command wrote are then on this machine.
 import math
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness.errors import WorkerLost
-from harness.runs.context import Context
+from harness.runs import judges
 from harness.sandbox.processes import Finished
 from harness.text import one_line
 
 OUTPUT_END_CHARS = 2_000
 ENDING = re.compile(r"\n\[the job ended: (\d+|timeout), after (\d+) ms\]")
 SANDBOX_HINT = re.compile(r" \[sandbox: .*")
+HOOKS_SIGNS = re.compile(r"\n?\[python: ([a-z ]*)\]\n?")
+LONGEST_SECONDS = 1800  # for a command that has no timeout of its own
 
 
 @dataclass(frozen=True)
 class Job:
     command: str
-    folder: Path  # a commit's files; what one job builds there is still there for the next
-    timeout: float  # It counts from the command's own start.
+    folder: Path  # a commit's files
+    timeout: float | None  # from the command's own start; None follows the baseline's time
     log: Path  # The output is appended to it.
-    seed: int | None = None  # the value of SEED
-    is_metric: bool = False
+    role: str  # metric, or a gate's name
+    env: dict[str, str] = field(default_factory=dict)
     results: tuple[str, ...] = ()  # files that this job must write anew, if git ignores them too
 
     @property
-    def env(self) -> dict[str, str]:
-        return {} if self.seed is None else {"SEED": str(self.seed)}
+    def limit(self) -> float:
+        return self.timeout or LONGEST_SECONDS
 
     def append_to_log(self, text: str) -> None:
         with self.log.open("a", encoding="utf-8") as log:
             log.write(text)
 
-    def run_on(self, executor: "Executor", context: Context) -> "Result":
-        """Run the command to its end, in a log that names it and says how it ended."""
-        self.log.parent.mkdir(parents=True, exist_ok=True)
-        self.log.write_text(context.redact(f"$ {self.command}\n"), "utf-8")
-        result = executor.run(self)
-        self.append_to_log(f"\n{result.ending}\n")
-        return result
-
 
 @dataclass(frozen=True)
 class Result(Finished):
     seconds: float = 0.0  # of the command alone, without any queue or transfer
+    signs: tuple[str, ...] = ()  # that it did its work
+    failure: str = ""  # how it ended, if its code does not say
+
+    @property
+    def ending(self) -> str:
+        return self.failure or super().ending
 
 
 class Executor:
@@ -61,12 +61,29 @@ class Executor:
         """Raises WorkerLost if the job has no result, through no fault of its command."""
         raise NotImplementedError
 
+    def run_with_hook(self, job: Job) -> Result:
+        """Run the job with hook.py in each Python that it starts, and collect that one's signs."""
+        env = {
+            "HARNESS_HOOK_SH": Path(__file__).with_name("hook.sh").read_text(),
+            "HARNESS_HOOK_PY": Path(__file__).with_name("hook.py").read_text(),
+        }
+        command = re.sub(r"\bPYTHONPATH=", r"\g<0>$HARNESS_HOOK:", job.command)
+        command = f'eval "$HARNESS_HOOK_SH"; {command}'
+        result = self.run(replace(job, command=command, env=job.env | env))
+        signs = " ".join(HOOKS_SIGNS.findall(result.errors)).split()
+        return replace(result, errors=HOOKS_SIGNS.sub("", result.errors), signs=tuple(signs))
+
     def forget(self, folder: Path) -> None:
         """Drop any copy of this folder, because it was filled anew."""
 
     def linked_changes(self) -> list[str]:
         """Name the files in any copy of the linked data that changed since the last call."""
         return []
+
+
+def runs_code(command: str) -> bool:
+    """Is it more than `cat`, `wc` and the like? Those have no test settings to be judged by."""
+    return bool(judges.among(["conftest.py"], command))
 
 
 def output_end(finished: Finished) -> str:

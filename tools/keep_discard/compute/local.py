@@ -48,7 +48,7 @@ class LocalExecutor(Executor):
         if self._launcher:
             return self._launch(job)
         began = time.monotonic()
-        finished = self._shell(job, job.command, job.timeout)
+        finished = self._shell(job, job.command, job.limit)
         return Result(finished.code, finished.output, finished.errors, time.monotonic() - began)
 
     def _launch(self, job: Job) -> Result:
@@ -59,7 +59,7 @@ class LocalExecutor(Executor):
         """
         proof = job.folder / f".checkout-{uuid.uuid4().hex}"
         proof.touch()
-        command = f"{IN_THE_CHECKOUT} {proof.name} {timed(job.command, job.timeout)}"
+        command = f"{IN_THE_CHECKOUT} {proof.name} {timed(job.command, job.limit)}"
         try:
             finished = self._shell(job, f"{self._launcher} {command}", None)
             return read_ending(finished.output, finished.errors)
@@ -73,7 +73,5 @@ class LocalExecutor(Executor):
     def _shell(self, job: Job, command: str, timeout: float | None) -> Finished:
         context = self._study.context
         workspace = standing_in(self._study, context.workspace_at(job.folder))
-        env = self._env | job.env
-        return context.shell_in(
-            workspace, command, timeout, stderr_apart=True, env=env, log=job.log
-        )
+        options = {"env": self._env | job.env, "log": job.log, "fresh": job.role == "metric"}
+        return context.shell_in(workspace, command, timeout, stderr_apart=True, **options)

@@ -31,6 +31,7 @@ with tempfile.NamedTemporaryFile("w") as script, open("printed.txt", "w") as pri
 """
 STILL_GOING = ("QUEUED", "RUNNING", "NEW_SCRIPT", "CANCEL_REQUESTED")
 REFUSAL = re.compile(r"\b40[0-4] Client Error|Authentication required")
+MAX_SOURCE_BYTES = 1_000_000  # Kaggle answers a longer one with a bare 400.
 CALL_SECONDS = 300
 SET_UP_SECONDS = 300  # what a session gets beyond its command's own limit
 FIRST_WAIT_SECONDS = 0.5
@@ -42,7 +43,7 @@ class Sessions:
     """Kaggle has no call that cancels a session. So one that a stop leaves is a leftover."""
 
     home = '"$(mktemp -d)"'
-    data = "/kaggle/input"
+    data = "/kaggle/input /kaggle/input/datasets/* /kaggle/input/{datasets,competitions}"
     keeps_files = False
 
     def __init__(self, study: Study, options: Kaggle) -> None:
@@ -80,7 +81,12 @@ class Sessions:
             "machine_shape": options.accelerator or None,
         }
         (folder / "kernel-metadata.json").write_text(json.dumps(metadata))
-        (folder / "job.py").write_text(NOTEBOOK.format(script=script))
+        size = (folder / "job.py").write_bytes(NOTEBOOK.format(script=script).encode())
+        if size > MAX_SOURCE_BYTES:
+            raise InputError(
+                f"the project's files pack to {size:,} bytes, and Kaggle takes"
+                f" {MAX_SOURCE_BYTES:,}; put large ones into a dataset, and name it in `link_paths`"
+            )
         # The push may arrive though its answer does not, so note the notebook first.
         advice = f"may run for {seconds} s; cancel it on Kaggle's site"
         self._context.note_leftover(options.kernel_ref, f"{options.kernel_ref} {advice}")
@@ -125,7 +131,9 @@ class KaggleExecutor(RemoteExecutor):
     """As in eARA, the gates run on this machine, and only the metric uses the weekly quota."""
 
     def run(self, job: Job) -> Result:
-        return super().run(job) if job.is_metric else LocalExecutor(self._study, 0).run(job)
+        if job.role == "metric":
+            return super().run(job)
+        return LocalExecutor(self._study, 0).run(job)
 
 
 class KaggleBackend(Backend):

@@ -1,21 +1,22 @@
-"""Pods rented from RunPod, one for each worker. This needs the `runpod` extra.
+"""Pods rented through version 2 of RunPod's REST API, one for each worker.
 
-It is tested with RunPod's client against a mock, and was never run against the service.
+It is tested against a mock, and was never run against the service.
 """
 
 import base64
 import math
+import re
 import tempfile
 import threading
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import runpod
+import httpx
 
 from harness.errors import InputError, ToolError, WorkerLost
 from harness.runs.context import Context
@@ -26,10 +27,12 @@ from ..study import Study
 from .local import Backend
 from .remote import RemoteExecutor
 
+API = "https://api.runpod.io"
+OUT_OF_STOCK = re.compile(r"no (longer any )?instances|capacity", re.IGNORECASE)
+LONGEST_WAIT_SECONDS = 60  # between two tries at a GPU that is out of stock
 HOME = "/tmp/agent-harness"  # as in pod.sh
 NAME_PREFIX = "agent-harness-"
 VOLUME = "/workspace"
-# The client puts its arguments into a query as they are, so this must hold no double quote.
 BOOT = "bash -c 'echo $HARNESS_BOOT | base64 -d > /tmp/boot.sh && exec bash /tmp/boot.sh'"
 DISK_GB = 40
 START_SECONDS = 900
@@ -48,12 +51,17 @@ SSH_OPTIONS = (
 )
 
 
+class OutOfStock(InputError):
+    pass
+
+
 class Pods:
     """The pods of one run. Each is among the run's leftovers until it is seen to be gone."""
 
     def __init__(self, context: Context, api_key_env: str) -> None:
         self._context = context
-        runpod.api_key = context.secret(api_key_env)
+        self._key = context.secret(api_key_env)
+        self.url = f"{context.secret('RUNPOD_API_BASE_URL') or API}/v2/pods"
         self._lock = threading.Lock()  # so that no pod is created while `close` ends them
         self._is_closed = False
 
@@ -66,36 +74,55 @@ class Pods:
                 " ends it, or end it on RunPod's site"
             )
             self._context.note_leftover(name, advice)
+            pod = {
+                "name": name,
+                "image": options.docker_image,
+                "gpu": {"id": options.gpu_type, "count": 1},
+                "disk": DISK_GB,
+                "ports": ["22/tcp"],
+                "args": BOOT,
+                "env": env,
+            }
+            if options.volume_id:
+                pod["mounts"] = {"network": [{"volumeId": options.volume_id, "path": VOLUME}]}
             try:
-                with _answering():
-                    runpod.create_pod(
-                        name=name,
-                        image_name=options.docker_image,
-                        gpu_type_id=options.gpu_type,
-                        container_disk_in_gb=DISK_GB,
-                        network_volume_id=options.volume_id or None,
-                        volume_mount_path=VOLUME,
-                        ports="22/tcp",
-                        docker_args=BOOT,
-                        env=env,
-                    )
+                self._request("POST", json=pod)
             except InputError:
                 self._context.note_leftover(name, None)  # After a plain refusal there is no pod.
                 raise
 
     def named(self, name: str) -> list[dict[str, Any]]:
         """Look by name, since a pod may exist though the answer to its creation was lost."""
-        with _answering():
-            return [pod for pod in runpod.get_pods() if pod["name"] == name]
+        pods = []
+        params: dict[str, str] = {}
+        while True:
+            page = self._request("GET", params=params)
+            pods += [pod for pod in page["pods"] if pod["name"] == name]
+            params = {"cursor": (page.get("pagination") or {}).get("nextCursor", "")}
+            if not params["cursor"]:
+                return [pod for pod in pods if pod["status"] != "TERMINATED"]
+
+    def _request(self, method: str, path: str = "", **content: Any) -> Any:
+        """Raises WorkerLost if another try may cure the failure, and InputError if none can."""
+        headers = {"Authorization": f"Bearer {self._key}"}
+        try:
+            reply = httpx.request(method, self.url + path, headers=headers, timeout=30, **content)
+            if reply.is_success:
+                return reply.json() if method == "GET" else None
+        except (httpx.HTTPError, ValueError) as error:
+            raise WorkerLost(f"RunPod: {one_line(str(error))}") from None
+        problem = f"RunPod answers {reply.status_code}: {one_line(reply.text, 300)}"
+        if reply.is_server_error or reply.status_code in (408, 429):
+            raise WorkerLost(problem)
+        raise OutOfStock(problem) if OUT_OF_STOCK.search(reply.text) else InputError(problem)
 
     def end(self, name: str) -> bool:
-        """Return whether the pod is gone. The client takes some failures for success, so look."""
+        """Return whether the pod is gone. It only counts once it is off the list."""
         for attempt in range(ENDING_ATTEMPTS):
             time.sleep(attempt)
             with suppress(WorkerLost, InputError):
                 for pod in self.named(name):
-                    with _answering():
-                        runpod.terminate_pod(pod["id"])
+                    self._request("DELETE", f"/{pod['id']}")
                 if not self.named(name):
                     self._context.note_leftover(name, None)
                     return True
@@ -140,16 +167,35 @@ class RunPodBackend(Backend):
         env = {
             "HARNESS_BOOT": _encoded(Path(__file__).with_name("pod.sh")),
             "HARNESS_IDLE_SECONDS": str(idle_seconds),
+            "HARNESS_PODS_URL": self._pods.url,
             **self._make_keys(keys),
         }
         self.study.context.progress(f"worker {worker}: renting {self._options.gpu_type} as {name}")
         try:
-            self._pods.create(name, self._options, env)
+            self._create_when_in_stock(name, env)
             pod = self._wait_until_ready(name, keys, idle_seconds)
+            if "yes" not in pod.run_script(f"cat {HOME}/can-end", 0):
+                self._pods.end(name)
+                raise InputError(
+                    f"a pod with {self._options.docker_image} cannot end itself, so it was given"
+                    " back. It needs curl or apt-get, and a key of its own that RunPod accepts"
+                )
         except WorkerLost:
             self._pods.end(name)
             raise
         return RemoteExecutor(self.study, pod, worker)
+
+    def _create_when_in_stock(self, name: str, env: dict[str, str]) -> None:
+        wait = POLL_SECONDS
+        while True:
+            try:
+                return self._pods.create(name, self._options, env)
+            except OutOfStock:
+                self.study.context.warn(
+                    f"{self._options.gpu_type} is out of stock; waiting for one"
+                )
+            self.study.context.deadline.sleep(wait)
+            wait = min(2 * wait, LONGEST_WAIT_SECONDS)
 
     def _make_keys(self, folder: Path) -> dict[str, str]:
         """Make the pod's own host key too, so that ssh can tell it from any other machine."""
@@ -215,24 +261,11 @@ class Pod:
         return f"echo $(($(date +%s) + {seconds})) >{HOME}/next && mv {HOME}/next {HOME}/ends-at"
 
 
-@contextmanager
-def _answering() -> Iterator[None]:
-    """Sort the client's many errors into those that another try may cure, and those it cannot."""
-    try:
-        yield
-    except runpod.error.AuthenticationError:
-        raise InputError("RunPod does not accept the key") from None
-    except Exception as error:
-        if type(error) is ValueError:  # The client has looked for the type of GPU in vain.
-            raise InputError(f"RunPod: {error}") from None
-        raise WorkerLost(f"RunPod: {one_line(str(error))}") from None
-
-
 def _ssh_addresses(pods: list[dict[str, Any]]) -> Iterator[tuple[str, int]]:
     for pod in pods:
-        for port in (pod["runtime"] or {}).get("ports") or []:
-            if port["privatePort"] == 22 and port["isIpPublic"]:
-                yield port["ip"], port["publicPort"]
+        for port in (pod.get("runtime") or {}).get("ports") or []:
+            if port["private"] == 22 and port.get("ip") and port.get("public"):
+                yield port["ip"], port["public"]
 
 
 def _encoded(file: Path) -> str:

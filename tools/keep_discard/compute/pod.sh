@@ -4,7 +4,17 @@ home=/tmp/agent-harness
 mkdir -p "$home" /run/sshd
 echo $(($(date +%s) + HARNESS_IDLE_SECONDS)) >"$home/ends-at"
 
+# RunPod gives each pod a key that is the pod's own.
+ask_runpod() {
+  curl -fsS --max-time 30 --retry 3 -H "Authorization: Bearer $RUNPOD_API_KEY" \
+    "$HARNESS_PODS_URL/$RUNPOD_POD_ID$1" "${@:2}" >/dev/null
+}
+
 (
+  PATH=$PATH:/usr/sbin
+  hash sshd git curl || { apt-get update && apt-get install -y openssh-server git curl; }
+  # The run gives the pod back at once unless it finds this proof.
+  { ask_runpod "" && echo yes || echo no; } >"$home/can-end"
   umask 077
   base64 -d <<<"$HARNESS_HOST_KEY" >"$home/host-key"
   base64 -d <<<"$HARNESS_USER_KEY" >"$home/user-key.pub"
@@ -12,17 +22,15 @@ echo $(($(date +%s) + HARNESS_IDLE_SECONDS)) >"$home/ends-at"
   unset RUNPOD_API_KEY HARNESS_HOST_KEY HARNESS_BOOT
   export -p >"$home/variables"
   umask 022
-  PATH=$PATH:/usr/sbin
-  hash sshd git || { apt-get update && apt-get install -y openssh-server git; }
   exec "$(command -v sshd)" -D -e -f /dev/null -h "$home/host-key" \
     -o "AuthorizedKeysFile $home/user-key.pub" -o 'AuthenticationMethods publickey' \
     -o 'StrictModes no' -o 'PidFile none'
 ) &
 
-# RunPod gives each pod this program, and a key for it that is the pod's own.
 while sleep 1; do
   if [[ $(date +%s) -gt $(cat "$home/ends-at") ]]; then
-    runpodctl remove pod "$RUNPOD_POD_ID" || runpodctl pod delete "$RUNPOD_POD_ID"
+    ask_runpod "" -X DELETE ||
+      ask_runpod /action -H 'Content-Type: application/json' -d '{"action": "stop"}'
     sleep 30
   fi
 done

@@ -37,7 +37,7 @@ NOT_BROUGHT = b"The job changed this file, and it was not brought back.\n"
 class Machine(Protocol):
     place: str
     home: str  # a folder for our files, as a word of the shell
-    data: str  # the folder in which the linked data lies there
+    data: str  # the folders in which the linked data may lie there, as words of the shell
     keeps_files: bool  # from one job to the next
 
     def run_script(self, script: str, seconds: float) -> str:
@@ -61,7 +61,7 @@ class RemoteExecutor(Executor):
         commit, bundle = "", b""
         if job.folder not in self._sent:
             commit, bundle = self._bundles.pack(job.folder, names, self._last_commit)
-        report = self._report_of(self._script(job, commit, bundle, watched), job.timeout)
+        report = self._report_of(self._script(job, commit, bundle, watched), job.limit)
         if commit and self._machine.keeps_files:
             self._sent[job.folder] = names
             self._last_commit = commit
@@ -102,8 +102,8 @@ class RemoteExecutor(Executor):
             "folder_name": job.folder.name,
             "commit": commit,
             "bundle": base64.b64encode(bundle).decode(),
-            "command": timed(job.command, job.timeout),
-            "data": self._machine.data,
+            "command": timed(job.command, job.limit),
+            "role": job.role,
             "import_hook": redirect.IMPORT_HOOK.read_text(),
             "source_json": json.dumps(str(self._study.settings.source)),
             "watched": base64.b64encode(os.fsencode("\0".join(watched))).decode(),
@@ -115,7 +115,7 @@ class RemoteExecutor(Executor):
             "results": job.results,
             "excludes": EXCLUDES,
         }
-        lines = [f"home={self._machine.home}"]
+        lines = [f"home={self._machine.home}", f"data=({self._machine.data})"]
         lines += [f"{name}={shlex.quote(text)}" for name, text in texts.items()]
         lines += [f"{name}=({shlex.join(words)})" for name, words in lists.items()]
         return "\n".join([*lines, Path(__file__).with_name("job.sh").read_text()])

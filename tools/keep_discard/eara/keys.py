@@ -15,8 +15,6 @@ Number = Annotated[float, Field(allow_inf_nan=False)]
 Positive = Annotated[Amount, Field(gt=0)]
 Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
-# RunPod's client puts such a text into its queries without escaping it.
-Unquoted = Annotated[str, Field(pattern=r"^[\w ./:@+-]*$")]
 DEFAULT_IMAGE = "runpod/pytorch:2.1.0-py3.10-cuda11.8.0-devel-ubuntu22.04"  # as in eARA
 FIRST_VERSION = {"minimal": "normal", "standard": "normal", "strict": "ultra", "paranoid": "ultra"}
 
@@ -57,7 +55,9 @@ class Sampling(OpenSection):
     repeats: Size = 5  # samples of the baseline
     min_gain: Amount = 0
     holdout_command: Word | None = None
-    vary_seed: bool = False
+    vary_seed: bool | None = (
+        None  # true gives SEED alone; by default Python's seeds are shifted too
+    )
     hidden: list[Word] = []
     feedback_files: list[Word] = []
 
@@ -68,7 +68,7 @@ class Metric(Sampling):
     collect_command: Word
     baseline: Number | None = None
     target: Number | None = None
-    timeout_seconds: Positive = 1800
+    timeout_seconds: Positive | None = None
 
 
 class Training(Metric):
@@ -83,7 +83,7 @@ class CommandGate(Section):
     command: Word | None = None
     required: bool = True
     description: str = ""
-    timeout_seconds: Positive = 1800
+    timeout_seconds: Positive | None = None
 
 
 class CustomGate(CommandGate):
@@ -284,9 +284,9 @@ class Kaggle(OpenSection):
 
 class RunPod(OpenSection):
     api_key_env: Variable = "RUNPOD_API_KEY"
-    gpu_type: Annotated[Unquoted, Field(min_length=1)] = "NVIDIA GeForce RTX 4090"
-    docker_image: Annotated[Unquoted, Field(min_length=1)] = DEFAULT_IMAGE
-    volume_id: Unquoted = ""
+    gpu_type: Word = "NVIDIA GeForce RTX 4090"
+    docker_image: Word = DEFAULT_IMAGE
+    volume_id: str = ""
     script_path: str = ""
     results_file: str = ""
     idle_minutes: Positive = 30

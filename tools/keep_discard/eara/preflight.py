@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import InputError
+from harness.runs.context import Context
 from harness.runs.plan import Plan
+from harness.tools import Tool
 
 from .. import history, ledger
 from ..hidden import hidden_names
@@ -36,13 +38,13 @@ def preflight(plan: Plan, flags: dict[str, Any]) -> list[str]:
     """Add warnings and unmet needs to the plan. Returns the lines that a dry run prints."""
     setup = read_setup(plan, flags)
     settings = setup.settings
-    for warning in _warnings(setup):
-        plan.warnings.append(f"{FILE_NAME}: {warning}")
+    where = "" if "metric" in flags else f"{FILE_NAME}: "
+    plan.warnings.extend(where + warning for warning in _warnings(setup))
     obstacles = _worker_obstacles(plan, setup.file.compute, settings.parallel) + _obstacles(setup)
     if settings.parallel.is_remote or not plan.sandbox.confines():
         obstacles += _shared_installs(setup)
     for obstacle in obstacles:
-        plan.need(f"{FILE_NAME}: {obstacle}")
+        plan.need(where + obstacle)
 
     check_writable(settings.output_dir, is_folder=True)
     if settings.results_file:
@@ -56,6 +58,8 @@ def preflight(plan: Plan, flags: dict[str, Any]) -> list[str]:
     if "checker_model" in flags:
         checker_model = plan.other_model(flags["checker_model"])
     if settings.stop.iterations != 0:  # The baseline alone needs no model.
+        if not editing_tools(plan) and not plan.config.mcp:
+            raise InputError("the proposer has no tool that edits; allow edit_file or write_file")
         proposer_problem = plan.model.problem()
         checker_problem = checker_model.problem()
         plan.need(proposer_problem)
@@ -65,6 +69,23 @@ def preflight(plan: Plan, flags: dict[str, Any]) -> list[str]:
     if settings.review.calibration_questions and "read_file" not in plan.allowed:
         plan.need("calibration asks reviewers about the files, so the task must allow read_file")
     return _describe(setup, checker_model.label)
+
+
+def editing_tools(plan: Plan) -> list[Tool]:
+    tools = [plan.tools[name] for name in plan.allowed]
+    return [tool for tool in tools if not tool.read_only and not tool.driver_only]
+
+
+def require_approval_to_edit(context: Context) -> None:
+    """Say before the baseline, and not after it, that every edit would be denied."""
+    plan = context.plan
+    if context.approvals() != "denied" or plan.config.mcp:
+        return
+    for tool in editing_tools(plan):
+        asks = plan.policy.decide(tool, {}, plan.allowed, plan.workspace).action == "ask"
+        if not asks or plan.policy.rules_for(tool.name):
+            return
+    raise InputError("edits need approval, and there is no terminal; go on with `resume --yes`")
 
 
 def _check_log(plan: Plan, wanted: Path) -> None:
@@ -112,7 +133,10 @@ def _obstacles(setup: Setup) -> list[str]:
             "nothing in the workspace may change; set boundaries, source_files or train_script"
         )
     elif not setup.scope.present and not settings.units:
-        obstacles.append("none of the editable files is on disk and unprotected")
+        obstacles.append(
+            "none of the editable files is on disk and unprotected; a test, or a script that a"
+            " command runs, is editable only by its own name"
+        )
     for name in settings.links:
         # Rented machines have data of their own.
         if not os.path.exists(settings.source / name) and not settings.parallel.rented:
@@ -179,24 +203,22 @@ def _worker_obstacles(plan: Plan, compute: str, parallel: Parallel) -> list[str]
             found.append("`kaggle.kernel_ref` must name a notebook, as owner/slug")
         if parallel.workers not in (None, 1):
             found.append("`compute: kaggle` runs one session at a time, so it has one worker")
-        found += _lacks_for_renting(plan, "kaggle", rented.api_token_env)
+        if not find_spec("kaggle"):
+            found.append("`compute: kaggle` needs the `kaggle` extra (pip install '.[kaggle]')")
+        found += _lacks_a_key(plan, "kaggle", rented.api_token_env)
     if isinstance(rented, RunPod):
         if not shutil.which("ssh") or not shutil.which("ssh-keygen"):
             found.append("`compute: runpod` needs ssh and ssh-keygen on the PATH")
-        found += _lacks_for_renting(plan, "runpod", rented.api_key_env)
+        found += _lacks_a_key(plan, "runpod", rented.api_key_env)
     return found
 
 
-def _lacks_for_renting(plan: Plan, extra: str, key_name: str) -> list[str]:
-    lacks = []
-    if not find_spec(extra):
-        lacks.append(f"`compute: {extra}` needs the `{extra}` extra (pip install '.[{extra}]')")
+def _lacks_a_key(plan: Plan, compute: str, key_name: str) -> list[str]:
     key = plan.secrets.get(key_name)
-    if key:
-        plan.secrets.add(key)  # Its name need not look like that of a key.
-    else:
-        lacks.append(f"`compute: {extra}` needs {key_name}, in the environment or in .env")
-    return lacks
+    if not key:
+        return [f"`compute: {compute}` needs {key_name}, in the environment or in .env"]
+    plan.secrets.add(key)  # Its name need not look like that of a key.
+    return []
 
 
 def _describe(setup: Setup, checker_model: str) -> list[str]:
@@ -234,9 +256,10 @@ def _commands(setup: Setup) -> list[str]:
         metric = setup.metric
         rule = settings.rule
         lines.append(f"metric {metric.name} ({rule.direction} is better): {metric.command}")
+        timeout = f"{metric.timeout:g} s" if metric.timeout else "from the baseline's time"
         lines.append(
             f"  baseline runs: {rule.baseline_samples}; min_gain: {rule.min_gain:g};"
-            f" timeout: {metric.timeout:g} s"
+            f" seeds: {'varied' if rule.vary_seed else 'left alone'}; timeout: {timeout}"
         )
     if setup.holdout:
         lines.append(f"holdout: {setup.holdout.command}")

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import yaml
 from pydantic import BaseModel, ValidationError
 
 from harness.errors import InputError
@@ -13,6 +14,9 @@ from .. import prompts
 from .keys import Eara, SharedKeys, TrainingDialect
 
 FILE_NAME = "eara.yaml"
+KEY_FLAGS = {"metric", "metric_name", "direction", "source", "gate", "build", "link", "vary_seed"}
+NEEDED_FLAGS = "--metric, --direction and --source"
+ITERATIONS_BY_FLAGS = 10
 # The loop behaves like this whatever the file says, so any other value gets a warning.
 FIXED = {
     "metric.baseline": None,
@@ -33,12 +37,15 @@ FIXED = {
 }
 
 
-def load(workspace: Path) -> tuple[Eara, list[str]]:
+def load(workspace: Path, flags: dict[str, Any]) -> tuple[Eara, list[str]]:
     """Return the merged settings in the current dialect, and the keys that are not enforced."""
     file = workspace / FILE_NAME
-    if not file.exists():
-        raise InputError(f"{file} does not exist; it names the metric, gates and editable files")
-    text = read_text(file)
+    if flags.keys() & KEY_FLAGS:
+        text = yaml.safe_dump(_keys_from(flags))
+    elif file.exists():
+        text = read_text(file)
+    else:
+        raise InputError(f"{file} does not exist; write it, or give {NEEDED_FLAGS}")
     data = parse_yaml(text, file)
     # Let the metric's type decide the dialect, because real files mix the two whatever version
     # they claim.
@@ -59,6 +66,28 @@ def load(workspace: Path) -> tuple[Eara, list[str]]:
     if isinstance(settings, TrainingDialect):
         settings = settings.converted()
     return settings, list(dict.fromkeys(not_enforced))
+
+
+def _keys_from(flags: dict[str, Any]) -> dict[str, Any]:
+    """Say in the file's keys what the flags say. They replace the file, and leave none behind."""
+    if not {"metric", "direction", "source"} <= flags.keys():
+        raise InputError(f"to take the place of {FILE_NAME}, give all of {NEEDED_FLAGS}")
+    gates = {"build": {"command": flags.get("build")}}
+    for number, command in enumerate(flags.get("gate", []), 1):
+        gates["test" if number == 1 else f"gate {number}"] = {"command": command}
+    return {
+        "source_files": flags["source"],
+        "link_paths": flags.get("link"),
+        "metric": {
+            "name": flags.get("metric_name", flags["metric"]),
+            "collect_command": flags["metric"],
+            "direction": flags["direction"],
+            "vary_seed": flags.get("vary_seed"),
+        },
+        "gates": gates,
+        "loop": {"termination": {"max_iterations": ITERATIONS_BY_FLAGS}},
+        "logging": {"auto_log": False},
+    }
 
 
 def merge(under: Any, over: Any) -> Any:

@@ -60,8 +60,11 @@ def scope_of(
             protected.append(name)
 
     # A file that judges is editable only by its own name, and never through a glob.
+    # That holds for one that is yet to be written too, such as a conftest.py. New tests are free.
+    unwritten = [glob.removeprefix("**/") for glob in judges.SETTINGS if glob.count("*") == 2]
     for gate in gates:
-        for name in judges.among(files, gate.command):
+        command = judges.with_inner_checks(gate.command, Workspace(root))
+        for name in judges.among([*files, *unwritten], command):
             is_meant = name in sources + editable or covers(tuple(may_change), name)
             if covers(editable, name) and not is_meant and name not in protected:
                 protected.append(name)
@@ -100,7 +103,7 @@ def must_be_inside(root: Path, name: str, key: str) -> str:
     """Return the relative name. Raises InputError unless it is below the root and not in .git."""
     relative = relative_name(root, name)
     if relative is None or relative == "." or ".git" in Path(relative).parts:
-        raise InputError(f"{root / FILE_NAME}: {key}: '{name}' must lie inside the workspace")
+        raise InputError(f"{key}: '{name}' must lie inside the workspace")
     return relative
 
 

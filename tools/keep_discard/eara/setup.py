@@ -15,6 +15,7 @@ from harness.errors import InputError, ToolError
 from harness.formats.inputs import read_text
 from harness.runs.context import Context
 from harness.runs.plan import Plan
+from harness.runs.project import GUEST_FOLDER
 from harness.workspace import Workspace
 
 from ..command_metric import NUMBER, MetricCommand
@@ -77,7 +78,7 @@ def settings_for(context: Context, flags: dict[str, Any]) -> Settings:
 
 def read_setup(plan: Plan, flags: dict[str, Any]) -> Setup:
     root = plan.workspace.root
-    file, not_enforced = load(root)
+    file, not_enforced = load(root, flags)
     if file.mode == "loop" and not file.metric:
         raise InputError(f"{root / FILE_NAME}: `mode: loop` needs a `metric`")
 
@@ -104,11 +105,13 @@ def read_setup(plan: Plan, flags: dict[str, Any]) -> Setup:
         commands.append(Gate("metric", metric.command))
         if keys.holdout_command:
             holdout = MetricCommand(keys.name, keys.holdout_command, keys.timeout_seconds)
+        shift_seeds = keys.vary_seed is None and keys.repeats > 1
         rule = Rule(
             higher_is_better=keys.direction == "higher",
             baseline_samples=keys.repeats,
             min_gain=keys.min_gain,
-            vary_seed=keys.vary_seed,
+            vary_seed=keys.vary_seed or shift_seeds,
+            shift_seeds=shift_seeds,
             keep_simpler=file.loop.keep_simpler,
         )
 
@@ -125,7 +128,8 @@ def read_setup(plan: Plan, flags: dict[str, Any]) -> Setup:
         if project.architectural_role:
             role = project.architectural_role
             descriptions.append(f"The project {project.name}, in {project.root}: {role}")
-    default_output = plan.project.path(".autoresearch-runs") / plan.file.stem
+    outputs = f"{GUEST_FOLDER}/experiments" if plan.project.is_guest else ".autoresearch-runs"
+    default_output = plan.project.path(outputs) / plan.file.stem.strip("()")
     settings = Settings(
         source=root,
         editable=scope.editable,
