@@ -146,7 +146,8 @@ def test_only_the_command_line_touches_signals_streams_and_the_environment():
     # Two libraries read fixed switches as they start, and that file takes them back at once.
     # The two others are scripts, which run in a command's process.
     names = ["enter_landlock.py", "environment.py", "import_hook.py"]
-    assert found == [f"harness/sandbox/{name}" for name in names]
+    hook = "tools/keep_discard/compute/hook.py"
+    assert found == [*(f"harness/sandbox/{name}" for name in names), hook]
 
 
 def test_tools_use_the_documented_context_alone():

@@ -257,6 +257,10 @@ class Context:
         self._caller.record("answer", id=self._call.id, **fields)
         return answer.text
 
+    def messages(self) -> list[str]:
+        """All that the user has told the run with `say`, but for answers to its questions."""
+        return [each.text for each in self._services.approver.person.messages() if not each.answers]
+
     def approve(self, subject: str, text: str) -> None:
         """Get approval for a step of the tool's own. Raises ToolError if it is denied."""
         verdict = self._services.approver.ask(subject, text, lambda: text)

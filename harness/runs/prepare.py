@@ -177,7 +177,8 @@ def _read(options: Options) -> tuple[Project, Path, str, TaskFile]:
 def _project(options: Options) -> Project:
     origin = options.origin
     if options.config or not origin:
-        return Project.for_task(options.config, options.file, options.is_guest)
+        is_program = str(options.file).endswith(".py")  # It works in the current folder.
+        return Project.for_task(options.config, options.file, options.is_guest or is_program)
     is_trusted = origin.is_trusted or bool(trust.answer_for(origin.config.parent))
     return Project.load(origin.config, is_trusted, options.is_guest, options.own_config)
 
@@ -274,9 +275,13 @@ def _with_settings(config: Config, given: Config, max_cost: float | None) -> Con
 
 
 def _with_driver(plan: Plan, driver: LoadedTool) -> Plan:
-    """Check the driver's arguments, and let its own `check` hook look at the plan."""
+    """Check the driver's arguments, and let its own hooks look at the plan."""
     try:
         arguments = driver.validate(dict(plan.driver_arguments))
+        edits_only_copies = getattr(driver.module, "edits_only_copies", None)
+        if edits_only_copies and edits_only_copies(plan, **arguments):
+            layers = {name: layer for name, layer in plan.layers.items() if name != rights.DEFAULT}
+            plan = replace(plan, layers=layers, policy=policy_of(layers, plan.workspace))
         if not hasattr(driver.module, "check"):
             return plan
         return replace(plan, driver_notes=tuple(driver.module.check(plan, **arguments) or ()))

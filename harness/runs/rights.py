@@ -27,6 +27,7 @@ from harness.sandbox.environment import own_folder
 from harness.workspace import Workspace
 
 CHECKOUT = tool_files.PACKAGE.parent
+DEFAULT = "the default policy"  # the layer that makes edits ask
 EDITS = ("write_file", "edit_file")
 Layers = dict[str, PolicyFile]
 
@@ -46,7 +47,7 @@ def policy_layers(project: Project, task: TaskFile, file: Path, given: PolicyCon
     if not is_emptied:
         tools = project.config.tools or {}
         edits = [name for name in EDITS if (tools.get(name) or ToolConfig()).risk != "low"]
-        layers["the default policy"] = PolicyFile(require_approval=edits)
+        layers[DEFAULT] = PolicyFile(require_approval=edits)
     if given.model_fields_set:
         layers = {name: settings.overruled(layer, given) for name, layer in layers.items()}
         layers = {settings.FLAG: given, **layers}

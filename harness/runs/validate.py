@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 
 from harness.errors import InputError, ToolError
 from harness.evaluator import WORD_LIMITS
-from harness.formats import policy_names
+from harness.formats import policy_names, tool_files
 from harness.formats.criteria import needs_a_run, parse_criterion
 from harness.formats.inputs import suggest
 from harness.formats.schemas import declares_a_path
@@ -53,7 +53,7 @@ def tool_names(plan: Plan, needed: list[str], defined: Collection[str]) -> None:
     """Check each tool name in the task, the policies and the config against the tool files."""
     task, config, configured = plan.task, plan.config, plan.configured_tools
     named = list(task.allowed or [])
-    if task.driver:
+    if task.driver and task.driver.text not in tool_files.discover(tool_files.SHIPPED):
         named.append(task.driver)
     for line, name in named:
         if name in configured or config.server_of(name):

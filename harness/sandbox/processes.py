@@ -73,6 +73,7 @@ class Processes:
         self._run_id = run_id
         self._secrets = secrets
         self._sandbox = sandbox
+        self._withholds = withholds
         self._jobs = itertools.count(1)
         self._may_have_children = False  # The search for them reads all of /proc, which is slow.
         self._alive: dict[str, subprocess.Popen[bytes]] = {}
@@ -93,11 +94,13 @@ class Processes:
         log: Path | None = None,
         network: bool = False,
         is_granted: bool = False,
+        fresh: bool = False,
     ) -> Finished:
         """Run a command line in the sandbox. Plain words reach the program as a rule read them.
 
         `env` adds variables. The whole output, redacted, is appended to `log` as it arrives.
         If it needs more than the sandbox allows, a person is asked, unless it `is_granted`.
+        A `fresh` command gets a /tmp and a home folder that no other command has used.
         """
         deadline.check()
         needed = None if is_granted else self._sandbox.grant_needed(network)
@@ -112,8 +115,15 @@ class Processes:
         with self._cleanup() as cleanup:
             wrapper: list[str] = []
             if self._sandbox.way:
+                confinement = self._confinement
+                if fresh:
+                    temp = RunTemp(self._run_id)
+                    cleanup.callback(temp.remove, tree.remove)
+                    confinement = Confinement(
+                        self._sandbox, temp, self._secrets.inherited, self._withholds
+                    )
                 confined = Command(command, workspace, whole_env, by_model, network)
-                wrapper, view = self._confinement.around(confined, cleanup, output_of)
+                wrapper, view = confinement.around(confined, cleanup, output_of)
             if workspace.original and not self._sandbox.mounts:
                 command = redirect.to_the_copy(command, whole_env, workspace, self._temp, cleanup)
             argv = wrapper + self._shell_for(command)

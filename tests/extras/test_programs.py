@@ -275,3 +275,24 @@ def test_a_stored_state_that_names_no_owner_stays_with_the_program_that_ran(proj
     assert project.run(file="a.py").out == "8\n"
     (project.root / ".auto-state.json.owner").unlink()
     assert [project.run(file=name).out for name in ("b.py", "a.py")] == ["1\n", "9\n"]
+
+
+def test_without_a_config_a_program_works_in_the_current_folder(project, own_folder, monkeypatch):
+    (own_folder / "harness.yaml").write_text(project.read("harness.yaml"))
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up")
+    (project.root / "harness.yaml").unlink()
+    project.workspace.rmdir()
+    project.write("mine.txt", "")
+    project.write("program.py", "async def main(auto):\n    await auto.remind('What is here?')\n")
+    assert project.run(call("list_files"), "Some files.", file="program.py").code == 0
+    assert "mine.txt" in project.server.results(1)[0]
+    assert not project.workspace.exists() and not (project.root / "logs").exists()
+
+
+def test_a_program_whose_command_nobody_could_approve_is_not_done(project):
+    project.write("program.py", "async def main(auto):\n    await auto.remind('Train.')\n")
+    steps = (call("run_shell", command="true"), "Trained.")
+    project.configure(policy={"sandbox": "off"})
+    ran = project.run(*steps, flags=[], file="program.py")
+    assert ran.code == 1 and "run_shell was denied" in ran.err
+    assert project.run(*steps, file="program.py").code == 0

@@ -1,11 +1,10 @@
-"""Mocks of Kaggle and RunPod for their real clients. Each really runs what it is sent.
+"""Mocks of Kaggle and RunPod. Each really runs what it is sent.
 
-They follow the clients' source, and were never compared with the services.
+They follow Kaggle's client and RunPod's REST reference, and were never compared with the services.
 """
 
 import json
 import os
-import re
 import shlex
 import shutil
 import socket
@@ -74,7 +73,7 @@ class KaggleMock(Service):
         super().__init__(folder, port=80)
         self.pushes, self.sessions = [], []
 
-    def answer(self, path, body, key):
+    def answer(self, method, path, body, key):
         call = path.rpartition("/")[2]
         if path.startswith("/files/"):
             return 200, (self.folder / call / "working/printed.txt").read_bytes()
@@ -111,33 +110,30 @@ class RunPodMock(Service):
         # It may return a reply to give in place of the real one.
         self.on_create = lambda name: None
 
-    def answer(self, path, body, key):
-        if path.startswith("/remove/") and key == PODS_KEY:
-            return 200, self.remove(path.rpartition("/")[2])
-        if key != TOKEN:
-            return 401, {}
-        query = body["query"]
-        call = re.search(r"gpuTypes|podFindAndDeployOnDemand|podTerminate|myPods|myself", query)[0]
-        if fault := self.fault(call):
+    def answer(self, method, path, body, key):
+        pod_id, _, action = path.partition("?")[0].removeprefix("/v2/pods/").partition("/")
+        is_own = key == PODS_KEY and pod_id in self.pods
+        if key != TOKEN and not is_own:
+            return 401, {"detail": "the key is not accepted"}
+        if fault := self.fault(f"own {method}" if is_own else method):
             return fault
-        fields = dict(re.findall(r'(\w+): "([^"]*)"', query))
-        if call == "gpuTypes":
-            return 200, {"data": {call: [fields] if fields["id"].startswith("NVIDIA") else []}}
-        if call == "podTerminate":
-            return 200, {"data": {call: self.remove(fields["podId"])}}
-        if call in ("myPods", "myself"):
-            pods = [facts for facts, _ in list(self.pods.values())]
-            return 200, {"data": {"myself": {"pods": pods, "networkVolumes": []}}}
-        env = dict(re.findall(r'key: "(\w+)", value: "([^"]*)"', query))
-        pod = self._boot(fields, env)
-        return self.on_create(fields["name"]) or (200, {"data": {call: pod}})
+        if method == "DELETE" or action:
+            return 200, self.remove(pod_id)
+        if method == "GET" and "cursor=2" not in path:  # The first page holds another user's pod.
+            return 200, {"pods": [{"name": "other"}], "pagination": {"nextCursor": "2"}}
+        if method == "GET":
+            return 200, {"pods": [facts for facts, _ in list(self.pods.values())]}
+        if not body["gpu"]["id"].startswith("NVIDIA"):
+            return 400, {"detail": "unknown GPU type"}
+        pod = self._boot(body)
+        return self.on_create(body["name"]) or (201, pod)
 
     def remove(self, pod_id):
         self.pods.pop(pod_id)[1].kill()
 
-    def _boot(self, fields, env):
-        """Shims stand for the image's `runpodctl`, and move its real sshd to a free port."""
-        self.created.append(fields | {"env": env})
+    def _boot(self, fields):
+        """A shim moves the image's real sshd to a free port."""
+        self.created.append(fields)
         pod_id = f"pod{len(self.created)}"
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
@@ -145,19 +141,19 @@ class RunPodMock(Service):
         (folder / "shims").mkdir(parents=True)
         sshd = shutil.which("sshd", path="/usr/sbin:/usr/bin")
         assert sshd, "sshd is not installed"
-        request = r"GET /remove/$3 HTTP/1.0\r\nAuthorization: Bearer $RUNPOD_API_KEY\r\n\r\n"
-        shims = {
-            "sshd": f'exec {sshd} -q -o "ListenAddress 127.0.0.1:{port}" "$@"',
-            "runpodctl": f'printf "{request}" >/dev/tcp/127.0.0.1/{self._http.server_port}',
-        }
-        for name, text in shims.items():
-            (folder / "shims" / name).write_text(f"#!/bin/bash\n{text}\n")
-            (folder / "shims" / name).chmod(0o755)
+        shim = folder / "shims/sshd"
+        shim.write_text(f'#!/bin/bash\nexec {sshd} -q -o "ListenAddress 127.0.0.1:{port}" "$@"\n')
+        shim.chmod(0o755)
         argv = other_machine(folder, {"/shims": folder / "shims", "/workspace": self.data})
         given = {"RUNPOD_POD_ID": pod_id, "RUNPOD_API_KEY": PODS_KEY, "FROM_THE_IMAGE": "yes"}
-        process = self.start([*argv, *shlex.split(fields["dockerArgs"])], **env, **given)
-        ssh = {"ip": "127.0.0.1", "isIpPublic": True, "privatePort": 22, "publicPort": port}
-        facts = {"id": pod_id, "name": fields["name"], "runtime": {"ports": [ssh]}}
+        process = self.start([*argv, *shlex.split(fields["args"])], **fields["env"], **given)
+        ssh = {"ip": "127.0.0.1", "private": 22, "public": port, "type": "tcp"}
+        facts = {
+            "id": pod_id,
+            "name": fields["name"],
+            "status": "RUNNING",
+            "runtime": {"ports": [ssh]},
+        }
         self.pods[pod_id] = facts, process
         return facts
 
@@ -166,7 +162,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
         key = self.headers.get("Authorization", "").removeprefix("Bearer ")
-        status, reply = self.server.service.answer(self.path, body, key)
+        status, reply = self.server.service.answer(self.command, self.path, body, key)
         data = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
         with suppress(OSError):  # the client has gone
             self.send_response(status)
@@ -175,7 +171,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.end_headers()
             self.wfile.write(data)
 
-    do_GET = do_POST
+    do_GET = do_DELETE = do_POST
 
     def log_message(self, *args):
         pass

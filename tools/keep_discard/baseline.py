@@ -67,7 +67,7 @@ def measure_baseline(worker: Worker, commit: str) -> Record:
     rewritten = worker.linked_changes(expected=[])
     if rewritten and settings.rule.confirms:
         record.linked_outputs = sorted({guards.by_product_pattern(name) for name in rewritten})
-        problem = "each run rewrites linked data, which no discard takes back"
+        problem = "each run rewrites linked data, which workers share and no discard takes back"
         study.context.warn(f"{problem}: {rewritten[0]}")
 
     if settings.probe:

@@ -30,16 +30,9 @@ Point = tuple[int, float]
 def draw(file: Path, settings: Settings, records: list[Record]) -> None:
     # Several workers decide out of order, and the running best must follow the decisions.
     records = [replace(record, number=position) for position, record in enumerate(records)]
-    workers = {record.worker for record in records if record.worker is not None}
-    if len(workers) > 1:
-        strip_height = min(0.4 + 0.2 * max(workers), 4)
-        figure = Figure(figsize=(9, 4.8 + strip_height), layout="constrained")
-        axes, strip = figure.subplots(2, sharex=True, height_ratios=[4.8, strip_height])
-        _draw_workers(strip, records)
-    else:
-        figure = Figure(figsize=(9, 4.8), layout="constrained")
-        axes = figure.subplots()
-        axes.set_xlabel("experiment")
+    figure = Figure(figsize=(9, 4.8), layout="constrained")
+    axes = figure.subplots()
+    axes.set_xlabel("experiments, in the order of their decisions")
     _draw_running_best(axes, records)
     far_out = outliers(records)
     _draw_experiments(axes, [record for record in records if record not in far_out])
@@ -79,19 +72,6 @@ def outliers(records: list[Record]) -> list[Record]:
         spread = max(spread, median_low(distances.values()))
     limit = OUTLIER_SPREADS * spread
     return [record for record in records if spread and distances.get(record.number, 0) > limit]
-
-
-def _draw_workers(axes: Axes, records: list[Record]) -> None:
-    """Show below each experiment which worker ran it."""
-    for record in records[1:]:
-        if record.worker is not None:
-            colour = GREEN if record.kept else GREY
-            axes.plot(record.number, record.worker, "s", color=colour, markersize=5)
-    axes.set_ylim(max(record.worker or 0 for record in records) + 0.5, -0.5)
-    axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.set_ylabel("worker")
-    axes.set_xlabel("experiments in the order of their decisions; each value is its worker's")
-    axes.grid(alpha=0.2)
 
 
 def _draw_outliers(axes: Axes, records: list[Record], baseline: float) -> None:

@@ -55,10 +55,6 @@ def run_loop(context: Context, settings: Settings) -> Result:
             _begin(context, settings, repository.branch)
         start = context.logged(history.START_NOTE)[0]
         return Loop(Study(context, settings, repository, Path(start["output"])), start).run()
-    except InputError:
-        if not read_records(context):  # The baseline has failed, so there is nothing on it.
-            repository.git("update-ref", "-d", f"refs/heads/{repository.branch}")
-        raise
     finally:
         repository.close()
 
@@ -106,8 +102,7 @@ class Loop:
                     self.pool.alone(summary.compare_with_baseline)
         except ENDINGS as ending:
             if self.study.records:
-                for line in self._finish(one_line(str(ending))).summary.splitlines():
-                    self.study.context.progress(line)
+                self._finish(one_line(str(ending)))
             raise
         result = self._finish(reason)
         if reason == NO_CHANGES and all(one.verdict == "no_change" for one in result.records):
@@ -149,12 +144,15 @@ class Loop:
     def _measure_baseline(self) -> None:
         clock = self.study.context.deadline.clock
         began = clock.elapsed()
-        record = self.pool.alone(lambda worker: measure_baseline(worker, self.origin))
+        try:
+            record = self.pool.alone(lambda worker: measure_baseline(worker, self.origin))
+        except InputError:
+            self.study.repository.delete_branch()  # There is nothing on it.
+            raise
         self.pool.note_baseline()
         record.workspace_commit = self.workspace_commit
         record.seconds = round(clock.elapsed() - began, 2)
         self._journal(record)
-        self._warn_about_the_baseline(record)
         self._carry_out(self.study.records[-1])
 
     def _experiment(self, worker: Worker, number: int) -> Record:
@@ -190,14 +188,6 @@ class Loop:
     def _finish(self, reason: str) -> Result:
         summary.draw_chart(self.study)
         return summary.write(self.study, reason)
-
-    def _warn_about_the_baseline(self, baseline: Record) -> None:
-        parallel = self.study.settings.parallel
-        if baseline.linked_outputs and not parallel.is_plain and parallel.workers != 1:
-            self.study.context.warn(
-                f"workers that share {baseline.linked_outputs[0]} overwrite each other's; if the"
-                " metric reads it, its values will be mixed up"
-            )
 
     def _carry_out(self, record: Record) -> None:
         """Do all that follows from a decision. Each step may safely be done twice."""

@@ -8,18 +8,20 @@ proposer: |
   edit is made, reply with your hypothesis: one or two sentences on what you changed and why it
   should help.
 
-# For a model with `small: true`.
-small:
-  edit_now: >-
-    Now call a tool to change a few of these lines. Copy the text that you replace exactly, and
-    explain nothing until the edit is made.
-  reminder: No file has changed yet. Make the change now with a tool, and then state your hypothesis.
+# This ends the proposer's prompt for a model with `small: true`.
+small: Make one change to {files} now.
+
+too_good: >-
+  This gain may be too good to be true. Pass it only if the diff shows that the same work is
+  still done, and that the value is measured as before.
 
 history:
   earlier: >-
     From the log of earlier runs. What they kept may be missing from these files: look, and if it
     is missing, it is worth making again.
-  inherited: "The last run, whose keeps are in the files:"
+  inherited: >-
+    The last run. Its keeps are in the files, but for any that the user took out, which must stay
+    out:
   tried: "Tried so far (only what was kept is in the files):"
 
 others:

@@ -86,6 +86,9 @@ class Repository:
             ) from None
         self._tip = commit
 
+    def delete_branch(self) -> None:
+        self.git("update-ref", "-d", f"refs/heads/{self.branch}")
+
     def command_to_take(self, base: str) -> str:
         """The command that brings the branch's changes since `base` into the source."""
         source, top = self._settings.source, self.users.top or self._settings.source

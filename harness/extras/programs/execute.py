@@ -9,8 +9,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 
+from harness.approval import NO_PERSON, NO_TERMINAL
 from harness.errors import Ending, InputError, ModelFailure
-from harness.events import latest_header
+from harness.events import latest_header, of_type
 from harness.extras.programs.auto import Auto
 from harness.extras.programs.state import State
 from harness.runs.journals import is_program
@@ -19,7 +20,7 @@ from harness.runs.services import Services
 
 def by_program(services: Services, program_print: Callable[..., None] | None) -> Ending:
     """Run the plan's program. If there is a `program_print`, it is the program's `print`."""
-    file = services.plan.file
+    file, first_event = services.plan.file, len(services.journal.events)
     state = State(Path.cwd(), file)
     if state.lacks_an_owner:
         state.find_owner(_earlier_programs(services))
@@ -47,6 +48,9 @@ def by_program(services: Services, program_print: Callable[..., None] | None) ->
         services.deadline.check()  # A TaskGroup may have wrapped a Halt, the real cause.
         return Ending("error", reason=f"the program failed\n{_own_traceback(error, file)}")
     services.deadline.check()
+    for result in of_type(services.journal.events[first_event:], "tool_result"):
+        if result["status"] == "denied" and result["content"] in (NO_TERMINAL, NO_PERSON):
+            return Ending("not_done", reason=f"{result['tool']} was denied: {result['content']}")
     return Ending("done")
 
 

@@ -1,9 +1,10 @@
-"""Experiments through the real clients of Kaggle and RunPod, against mocks and a real sshd.
+"""Experiments through Kaggle's real client and RunPod's API, against mocks and a real sshd.
 
 The model is scripted.
 """
 
 import json
+import random
 from contextlib import closing
 
 import pytest
@@ -99,11 +100,11 @@ def test_two_pods_keep_two_gains_see_no_key_and_are_gone_afterwards(lab, runpod)
     on_pods(lab, "env >&2", parallel={"workers": 2, "env": {"OFFSET": "{worker}00"}})
     noted = []
     runpod.on_create = lambda name: noted.append(name in lab.project.journal.read_text())
-    runpod.faults["podTerminate"] = [(500, {})]  # The client takes this for success.
+    runpod.faults["DELETE"] = [(500, {})]
     ran = lab.run(*at_once(("a", 5), ("b", 7)))
     assert ran.code == 0 and best(lab) == [5, 7], ran.err
     assert noted == [True, True] and runpod.pods == {}
-    assert {pod["gpuTypeId"] for pod in runpod.created} == {"NVIDIA GeForce RTX 4090"}
+    assert {pod["gpu"]["id"] for pod in runpod.created} == {"NVIDIA GeForce RTX 4090"}
     log = (lab.output / "baseline/run.log").read_text()
     assert "FROM_THE_IMAGE=yes" in log and PODS_KEY not in log and "HOST_KEY" not in log
     assert TOKEN not in json.dumps(runpod.created) and KEY not in json.dumps(runpod.created)
@@ -146,19 +147,21 @@ def test_stop_ends_the_pod_and_after_a_kill_status_and_resume_find_it(lab, runpo
     assert "left behind" not in lab.project.cli("status").out
 
 
-def test_a_pod_that_nobody_ends_ends_itself(lab, runpod):
+@pytest.mark.parametrize("faults", [[], [(403, {})]], ids=["deletes", "may only stop"])
+def test_a_pod_that_nobody_ends_ends_itself(lab, runpod, faults):
+    runpod.faults["own DELETE"] = faults
     on_pods(lab, runpod={"idle_minutes": 0.1})
     lab.proposals = [lab.server.hang]
     run = lab.project.spawn("run", "task.md", "--yes")
     wait_until(lambda: lab.server.requests)
     run.kill()
     wait_until(lambda: not runpod.pods)
-    assert "podTerminate" not in runpod.calls
+    assert "DELETE" not in runpod.calls
 
 
 def test_a_pod_that_will_not_end_fails_the_run_and_is_named(lab, runpod):
     on_pods(lab)
-    runpod.faults["podTerminate"] = [(500, {})] * 3
+    runpod.faults["DELETE"] = [(500, {})] * 3
     ran = lab.project.run(flags=["--yes", "--baseline-only"])
     assert ran.code == 1 and "may still cost money" in ran.err and runpod.pods
     assert lab.project.cli("resume", "--yes").code == 0
@@ -173,3 +176,41 @@ def test_a_wrong_key_or_gpu_is_a_clear_error_and_leaves_nothing(lab, runpod, mon
     ran = lab.run(5)
     assert ran.code == 2 and "RunPod" in ran.err and runpod.created == []
     assert "left behind" not in lab.project.cli("status").out
+
+
+def test_a_pod_that_cannot_end_itself_is_given_back_before_any_job(lab, runpod):
+    on_pods(lab)
+    runpod.faults["own GET"] = [(403, {})]
+    ran = lab.run(5)
+    assert ran.code == 2 and "cannot end itself" in ran.err
+    assert len(runpod.created) == 1 and runpod.pods == {} and not lab.server.requests
+
+
+def test_a_gpu_that_is_out_of_stock_is_waited_for(lab, runpod, monkeypatch):
+    monkeypatch.setattr("tools.keep_discard.compute.on_runpod.POLL_SECONDS", 0.05)
+    on_pods(lab)
+    runpod.faults["POST"] = [(400, {"detail": "There are no longer any instances available"})] * 4
+    ran = lab.run()
+    assert ran.code == 0 and "out of stock" in ran.err and "was lost" not in ran.err
+
+
+def test_on_a_pod_a_measurement_has_the_build_and_nothing_else(lab, runpod):
+    gates = {"build": {"command": "echo 100 > built"}, "test": {"command": "touch left"}}
+    look = "OFFSET=$(cat built); [ ! -e left ] || exit; touch left"
+    two_files(lab, look, compute="runpod", gates=gates)
+    assert lab.run().code == 0 and lab.artifact("run-summary.json")["baseline"] == 120
+
+
+def test_kaggle_finds_a_dataset_below_its_owner(lab, kaggle):
+    (kaggle.data / "datasets/owner/corpus").mkdir(parents=True)
+    (kaggle.data / "datasets/owner/corpus/size").write_text("3\n")
+    keys = {"compute": "kaggle", "kaggle": NOTEBOOK, "link_paths": ["corpus"]}
+    two_files(lab, "OFFSET=$(cat corpus/size)", metric=SINGLE_RUNS, **keys)
+    assert lab.run().code == 0 and lab.artifact("run-summary.json")["baseline"] == 23
+
+
+def test_kaggle_a_project_that_is_too_large_is_named_before_the_push(lab, kaggle):
+    two_files(lab, compute="kaggle", kaggle=NOTEBOOK)
+    lab.file("weights", random.Random(0).randbytes(1_000_000))
+    ran = lab.run()
+    assert ran.code == 2 and "Kaggle takes 1,000,000" in ran.err and not kaggle.pushes

@@ -122,21 +122,11 @@ def test_where_reads_are_not_recorded_all_output_is_withheld(lab, noatime):
     assert "withheld" in lab.run([]).err and "all is well" not in lab.told()
 
 
-def test_a_small_proposer_is_shown_the_files_and_is_reminded_once(lab):
+def test_a_small_proposers_prompt_ends_with_the_names_of_the_editable_files(lab):
     lab.project.configure(model={"small": True})
-    look = call("read_file", path="value.txt")
-    lab.run(look, write(5), look, look, iterations=2)
-    assert lab.verdicts() == ["kept", "no_change"]
-    assert "This is value.txt:\n```text\n5\n" in lab.prompt(1)
-    turns = [turn["text"] for turn in lab.project.events("turn")]
-    assert len([text for text in turns if text.startswith("No file has changed yet")]) == 2
-
-
-def test_a_small_proposer_is_not_shown_a_file_that_it_may_not_read(lab):
-    lab.project.configure(model={"small": True})
-    lab.project.task(driver=["keep_discard"], allowed_tools=["write_file"])
+    lab.eara(source_files=["*.txt"])
     lab.run(11)
-    assert lab.verdicts() == ["no_gain"] and "This is value.txt" not in lab.told()
+    assert lab.project.events("turn")[0]["text"].endswith("Make one change to value.txt now.")
 
 
 def test_the_history_leaves_out_what_was_only_claimed_and_a_bare_value(lab):

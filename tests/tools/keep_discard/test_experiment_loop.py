@@ -54,7 +54,7 @@ def test_only_a_finite_number_can_win_and_a_failure_leaks_nothing(lab):
     scripts = ["echo nan", "echo -inf", "false | cat", "echo 1; sleep 60", "echo took 1 s"]
     crash = [write("echo 1; exit 1", "measure.sh"), write(1, "extra.txt")]
     first, second = ([write(s, "measure.sh") for s in part] for part in (scripts[:3], scripts[3:]))
-    lab.run(crash, *first, [], *second, write("cat extra.txt || echo 'cost: 7'", "measure.sh"))
+    lab.run(crash, *first, [], *second, write("cat extra.txt || echo 7", "measure.sh"))
     assert lab.verdicts() == [
         *("crash", "not_a_number", "not_a_number", "empty", "no_change"),
         *("timeout", "not_a_number", "kept"),
@@ -63,9 +63,9 @@ def test_only_a_finite_number_can_win_and_a_failure_leaks_nothing(lab):
 
 
 def test_an_early_value_in_long_output_cannot_win(lab):
-    lab.file("measure.sh", "echo cost: 0; sh value.txt")
-    lab.file("value.txt", "echo cost: 10")
     chatter = "yes chatter | head -5000"
+    lab.file("measure.sh", "echo cost: 0; sh value.txt")
+    lab.file("value.txt", f"{chatter}; echo cost: 10")
     lab.run(f"{chatter}; echo cost: 20; {chatter}", f"{chatter}; echo cost: 9")
     assert lab.verdicts() == ["not_a_number", "kept"]
 
@@ -82,12 +82,15 @@ def test_the_older_dialect_reads_json_or_a_labelled_line_but_nothing_old(lab):
     lab.file("out.json", '{"loss": 0}')
     lab.file("train.sh", "echo 'loss: 10' >&2")
     scripts = ["echo 3", "echo loss: 9.9", "echo loss: 1; echo loss: nan"]
-    scripts += ["""echo '{"loss": 4}' > out.json"""]
+    scripts += ["echo loss: 4"]
     lab.run(*(write(script, "train.sh") for script in scripts))
     assert lab.verdicts() == ["not_a_number", "no_gain", "not_a_number", "kept"]
     assert [row["status"] for row in lab.rows()] == ["keep", "crash", "discard", "crash", "keep"]
     assert lab.rows()[-1]["metric_value"] == "4.000000"
     assert "loss: 10" in (lab.output / "baseline/train.log").read_text()
+    lab.file("train.sh", """echo '{"loss": 10}' > out.json""")
+    lab.run(write("""echo '{"loss": 4}' > out.json""", "train.sh"))
+    assert lab.verdicts() == ["kept"]
 
 
 def test_gates_run_in_order_before_and_after_measuring(lab, tmp_path):
@@ -101,10 +104,10 @@ def test_gates_run_in_order_before_and_after_measuring(lab, tmp_path):
     lab.run(3, 4)
     every = ["build", "lint", "test", "size"]
     assert (tmp_path / "order").read_text().split() == [
-        *(*every, "metric", "metric", *every),
+        *(*every, "metric", "metric", *every[1:]),
         *every[:3],
-        *(*every, "metric", *every),
-        *(*every, *["metric"] * 4),  # The incumbent is built, and two fresh pairs confirm.
+        *(*every, "metric", *every[1:]),
+        *("build", *["metric"] * 4),  # The incumbent is built, and two fresh pairs confirm.
     ]
     assert [row["gates_status"] for row in lab.rows()] == ["pass", "fail:test", "pass"]
     assert lab.decisions()[1]["advisories"] == ["lint"]

@@ -26,7 +26,7 @@ def test_from_last_goes_on_from_the_best_and_its_history(lab, has_git):
         [call("read_file", path=".experiments/earlier-2.diff"), write(9)], 6, flags=FROM_LAST
     )
     assert lab.verdicts() == ["no_gain", "kept"] and "baseline 8, best 6" in ran.out
-    assert "whose keeps are in the files:\n- keep: #1" in lab.prompt(2) and "-8\n+9" in lab.told()
+    assert "which must stay out:\n- keep: #1" in lab.prompt(2) and "-8\n+9" in lab.told()
     assert lab.on_branch("show", "@:value.txt", "@:notes.txt") == "6\nother work\n"
     assert "-10\n+6" in (lab.output / "best.diff").read_text() and lab.read("value.txt") == "10\n"
 

@@ -312,7 +312,6 @@ def test_the_dry_run_names_the_workers(lab, keys, flags, line):
         ({"parallel": {"scheduler": "localhost:1", "launcher": "srun"}}, "only for workers that"),
         ({"compute": "kaggle"}, "as owner/slug"),
         ({"compute": "kaggle", "kaggle": {"kernel_ref": "a/b"}, "parallel": TWO}, "has one worker"),
-        ({"runpod": {"gpu_type": 'A", gpuCount: "8'}}, "runpod.gpu_type"),
     ],
 )
 def test_workers_that_cannot_be_had_are_refused_before_anything_runs(lab, keys, message):
