@@ -133,13 +133,13 @@ class Checkout:
         began = time.monotonic()
         try:
             measurement = metric(sample)
+            if not math.isfinite(measurement.value):
+                raise MeasureError(f"the metric is {measurement.value}", "not_a_number")
             if self.study.records and not is_holdout:
                 guards.check_form(measurement, self.study.baseline.samples)
         except MeasureError as error:
             failure = Discard(error.verdict, str(error), "metric", error.output)
             raise self._fit_for_a_model(failure, "the metric gave no value") from None
-        if not math.isfinite(measurement.value):
-            raise Discard("not_a_number", f"the metric is {measurement.value}", "metric")
         measurement = replace(
             measurement,
             value=float(measurement.value),

@@ -327,7 +327,7 @@ def test_a_required_sandbox_rules_out_remote_workers(lab):
     assert ran.code == 2 and "a remote worker has no sandbox" in ran.err
 
 
-def test_the_chart_shows_each_experiments_worker_in_the_order_of_decisions(tmp_path, monkeypatch):
+def test_the_chart_shows_the_experiments_in_the_order_of_decisions(tmp_path, monkeypatch):
     from matplotlib.figure import Figure
 
     from tools.keep_discard.chart import draw
@@ -342,6 +342,5 @@ def test_the_chart_shows_each_experiments_worker_in_the_order_of_decisions(tmp_p
         Record(1, "b", "discard", value=11, groups=[[10]], worker=0),
     ]
     draw(tmp_path / "chart.png", Settings(tmp_path, (), tmp_path), records)
-    values, strip = figures[0].axes
-    assert [line.get_xydata().tolist() for line in strip.lines] == [[[1, 1]], [[2, 0]]]
+    [values] = figures[0].axes
     assert list(values.lines[0].get_ydata()) == [10, 8, 8, 8]
