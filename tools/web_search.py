@@ -1,4 +1,4 @@
-"""Search the web with Brave Search. Without a key it fails, and never makes up results."""
+"""Search the web with Brave Search. Without a key, no model is offered it."""
 
 import html
 import re
@@ -18,6 +18,7 @@ PARAMETERS = {
     "required": ["query"],
 }
 READ_ONLY = True
+NEEDS = "BRAVE_API_KEY"
 ENDPOINT = "https://api.search.brave.com/res/v1/web/search"
 GET_A_KEY = "get one at https://brave.com/search/api/ and put BRAVE_API_KEY in .env"
 ATTEMPTS = 3
@@ -32,7 +33,7 @@ def dry_run_address(secret: Callable[[str], str | None]) -> str:
 
 
 def execute(context: Context, query: str, count: int = 5) -> str:
-    key = context.secret("BRAVE_API_KEY")
+    key = context.secret(NEEDS)
     if not key:
         raise ToolError(f"web search needs a Brave key; {GET_A_KEY}")
     if len(query.split()) > MAX_QUERY_WORDS:

@@ -48,6 +48,11 @@ class Model:
     def load(self, setup: Setup) -> None:
         """Do slow set-up, once, before the first request. Raises InputError or ModelFailure."""
 
+    @property
+    def weights(self) -> object:
+        """What was loaded into this process, if anything. It stays while somebody holds this."""
+        return None
+
     def close(self) -> None:
         """The run is over."""
 

@@ -91,10 +91,22 @@ class Project:
 
     @classmethod
     def find(cls, named: FileName | None) -> "Project":
-        """The project whose runs a command is about. To have run its task is to have chosen it."""
+        """The project whose runs a command is about: the nearest with runs, from here upward."""
         if named:
             return cls._named(named)
-        file = Path.cwd() / CONFIG_NAME
+        here = cls._in(Path.cwd())
+        if here.file.is_file() or here.runs():
+            return here
+        for folder in Path.cwd().parents:
+            with suppress(InputError, OSError):
+                if (above := cls._in(folder)).runs():
+                    return above
+        return here
+
+    @classmethod
+    def _in(cls, folder: Path) -> "Project":
+        """To have run a project's task is to have chosen it."""
+        file = folder / CONFIG_NAME
         return cls.load(file, trust.answer_for(file.parent) or cls._was_chosen_for_a_run(file))
 
     @classmethod

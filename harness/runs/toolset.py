@@ -47,6 +47,11 @@ def with_tools(plan: Plan, functions: Sequence[Callable[..., Any]]) -> Plan:
     for name, tool in tools.items():
         if name in wanted and not plan.policy.blocks(name, tool.read_only):
             allowed.append(name)
+        needs = getattr(tool.module, "NEEDS", None)
+        if needs and not plan.secrets.get(needs):
+            tools[name] = replace(tool, driver_only=True)
+            if task.allowed is not None:
+                plan.warnings.append(f"{name} is not offered to the model; put {needs} in .env")
     return replace(plan, tools=tools, allowed=tuple(allowed))
 
 

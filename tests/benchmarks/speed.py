@@ -28,6 +28,7 @@ PEERS = ["mini-swe-agent", "smolagents[openai]", "pydantic-ai", "openai-agents"]
 # Nothing else is inherited but PATH: no real key, no proxy, no tracing settings.
 ENVIRONMENT = {
     "OPENAI_API_KEY": "none",
+    "BRAVE_API_KEY": "none",  # Without one, web_search is not offered. It is never called.
     "LITELLM_OFFLINE_MODE": "true",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_MODE": "PRODUCTION",

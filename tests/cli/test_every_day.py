@@ -57,6 +57,15 @@ def test_one_line_fixes_a_repository_and_leaves_only_the_fix(repository, server)
     assert repository.cli("undo", "--yes").code == 0 and git_status() == []
 
 
+def test_a_run_is_found_from_a_subfolder(repository, server, monkeypatch):
+    repository.cli("run", "-p", "Look around")
+    monkeypatch.chdir("tools")
+    assert "Look around" in repository.cli("status").out
+    assert repository.cli("say", "Again").code == 0 and len(server.requests) == 2
+    monkeypatch.chdir(repository.root.parent)
+    assert "no runs yet" in repository.cli("status").out
+
+
 def test_a_guest_run_asks_and_cannot_write_what_would_steer_the_next(repository, server):
     names = ["app.py", "harness.yaml", "policies/default.yaml", ".agent-harness/memory.md"]
     server.play([call("write_file", path=name, content="x") for name in names], "Done.")

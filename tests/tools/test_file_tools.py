@@ -291,6 +291,9 @@ def test_web_search(project, replies, said):
     assert (headers["X-Subscription-Token"], query["q"]) == (KEY, ["a&b=c"])
 
 
-def test_web_search_without_a_key_says_how_to_get_one(project):
-    assert "BRAVE_API_KEY in .env" in result_of(project, call("web_search", query="x"))
-    assert project.statuses() == ["error"]
+def test_web_search_is_offered_only_with_a_key(project, server, monkeypatch):
+    assert "BRAVE" not in project.run().err and "web_search" not in server.tools()
+    project.task(allowed_tools=["web_search", "read_file"])
+    assert "BRAVE_API_KEY in .env" in project.run().err and server.tools(1) == ["read_file"]
+    monkeypatch.setenv("BRAVE_API_KEY", KEY)
+    assert "BRAVE" not in project.run().err and "web_search" in server.tools(2)
