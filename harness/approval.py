@@ -35,6 +35,7 @@ class Question:
     needs_person: bool = False  # `--yes` does not answer it
     subject: str = ""  # of an approval, as a rule the tool's name
     about: str = ""  # of an approval, the call's main argument
+    scope: str = ""  # the leading words of the commands that "always" would cover
 
     def read(self, typed: str) -> Answer | None:
         """What a person means by these words, if that is clear. "yes, but..." is not."""
@@ -95,13 +96,13 @@ class Approver:
         self.person = person
         self.waits = waits  # whether an approval that nobody can give ends the run as waiting
         self._journal = journal
-        self._always: set[str] = set()
+        self._always: set[tuple[str, str]] = set()
         self._heard: set[str] = set()
         self._one_at_a_time = threading.Lock()
 
     def apply(self, event: Event) -> None:
         if event["type"] == "approval" and event["answer"] == "always":
-            self._always.add(event["subject"])
+            self._always.add((event["subject"], event.get("scope", "")))
         if event.get("by_user"):
             self._heard.add(event["by_user"])
 
@@ -113,11 +114,16 @@ class Approver:
         return any(message.answers for message in self.unheard()[-1:])
 
     def ask(
-        self, subject: str, about: str, preview: Callable[[], str], needs_person: bool = False
+        self,
+        subject: str,
+        about: str,
+        preview: Callable[[], str],
+        needs_person: bool = False,
+        scope: str = "",
     ) -> Verdict:
-        """Get approval. "always" holds for the same subject, such as a tool, for the whole run."""
+        """Get approval. "always" holds for the same subject, such as a tool, and the same scope."""
         with self._one_at_a_time:
-            if subject in self._always:
+            if (subject, scope) in self._always:
                 answer = Answer("always")
             else:
                 # A preview runs the tool's code and may be slow, so make it only for a reader.
@@ -127,12 +133,13 @@ class Approver:
                 except BoundToFail as error:
                     return Verdict("invalid", str(error))
                 text = f"{subject} needs approval:\n{shown.rstrip()}\nAllow?"
-                question = Question(text, ("yes", "no", "always"), needs_person, subject, about)
+                choices = ("yes", "no", "always")
+                question = Question(text, choices, needs_person, subject, about, scope)
                 answer = self._get(question, may_wait=self.waits)
             if needs_person and answer.choice == BY_NOBODY:  # No approval was lacking for `--yes`.
                 return Verdict("denied", NO_PERSON)
             fields = {"answer": answer.choice, "reason": answer.text, "by_user": answer.message}
-            self._journal.write("approval", subject=subject, about=about, **fields)
+            self._journal.write("approval", subject=subject, about=about, scope=scope, **fields)
         if answer.choice in ("yes", "always", BY_FLAG, BY_FUNCTION):
             return Verdict("allowed")
         if answer.choice == BY_NOBODY:

@@ -256,7 +256,10 @@ class Conversation:
         if decision.action == "ask":
             context = run.context_for(self, call)
             return run.approver.ask(
-                tool.name, call.about(), lambda: tool.preview(call, self.workspace, context)
+                tool.name,
+                call.about(),
+                lambda: tool.preview(call, self.workspace, context),
+                scope=call.scope(),
             )
         return Verdict("allowed")
 

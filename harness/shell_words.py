@@ -36,6 +36,15 @@ def plain_words(command: str) -> list[str] | None:
     return words
 
 
+def leading_words(command: str) -> str:
+    """The program and its words up to the first that is no option. Shell syntax is kept whole."""
+    words = plain_words(command)
+    if not words:
+        return command
+    first = next((n for n, word in enumerate(words) if n and not word.startswith("-")), len(words))
+    return shlex.join(words[: first + 1])
+
+
 def commands_in(line: str) -> list[list[str]]:
     """List each command that a line visibly runs, as its words.
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from harness.errors import BoundToFail, ToolError
+from harness.shell_words import leading_words
 from harness.text import one_line
 from harness.workspace import Workspace
 
@@ -41,6 +42,10 @@ class Call:
             if self.arguments.get(name) is not None:
                 return one_line(str(self.arguments[name]), 120)
         return ""
+
+    def scope(self) -> str:
+        """What an "always" for this call covers: of a command, only its leading words."""
+        return leading_words(str(self.arguments.get("command", "")))
 
     def for_journal(self) -> dict[str, str]:
         return {"id": self.id, "tool": self.name, "about": self.about()}

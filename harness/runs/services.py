@@ -136,13 +136,16 @@ class Services(Run):
         needed = self.plan.sandbox.grant_needed(call.arguments.get("network") is True)
         if call.name != SHELL or not needed:
             return None
-        refusal = self._refusal_to_grant(needed, str(call.arguments.get("command")))
+        scope = "" if self.approver.person.approves_all else call.scope()
+        refusal = self._refusal_to_grant(needed, str(call.arguments.get("command")), scope)
         call.is_granted = not refusal
         return Verdict("denied", refusal) if refusal else Verdict("allowed")
 
-    def _refusal_to_grant(self, needed: str, command: str) -> str | None:
+    def _refusal_to_grant(self, needed: str, command: str, scope: str = "") -> str | None:
         subject = f"A command {needed}"
-        verdict = self.approver.ask(subject, command, lambda: f"$ {command}", needs_person=True)
+        verdict = self.approver.ask(
+            subject, command, lambda: f"$ {command}", needs_person=True, scope=scope
+        )
         if verdict.allowed:
             return None
         return f"it would run {needed}: {verdict.reason}; {CURES[needed]}"
