@@ -228,6 +228,7 @@ def test_a_shipped_tool_gets_bytecode_unless_it_was_just_edited(tmp_path, monkey
 def test_the_system_prompt_and_five_tools_stay_within_700_tokens(project, server):
     five = ["read_file", "write_file", "list_files", "web_search", "summarize"]
     project.task(allowed_tools=five)
+    project.write(".env", project.read(".env") + "BRAVE_API_KEY=made-up\n")
     for name in ("friday", "monday", "wednesday"):
         project.write(f"workspace/notes/{name}.md", "")
     for _ in range(2):  # The second is also told when the first was done.

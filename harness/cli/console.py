@@ -1,41 +1,30 @@
-"""Show a run's events as they happen. The console is an observer of the journal."""
+"""Show a run's events as plain lines, for a pipe or a log. A terminal gets screen.py's console."""
 
 import os
 import sys
+import textwrap
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TextIO
 
-from harness.cli.footer import Footer
-from harness.cli.live_text import LiveText
-from harness.cli.status_line import StatusLine, minutes_and_seconds
 from harness.events import Event
-from harness.report import describe, is_failed_command
-from harness.text import one_line, printable
+from harness.report import describe
+from harness.runs.journals import words_beside_calls
+from harness.text import clip, one_line, printable
 
 if TYPE_CHECKING:  # `log` uses the console too, and should not wait for this import.
     from harness.runs.services import Services
 
-RED = 31
-GREEN = 32
-YELLOW = 33
-FAINT = 2
 BAR_WIDTH = 20
 LINES_IN_A_LOG = 4  # for each counted job
-REFRESH_SECONDS = 0.05
-# After one of these events the job that was counting may be over, even if it did not finish.
-ENDS_THE_BAR = ("tool_result", "run_finished", "run_resumed")
+LAST_LINES = 5  # of a command's output
+MAX_PROMPT_CHARS = 600
 
 
 class Console:
-    """Lines go to `progress`, stderr by default, and what a program prints to `program_output`.
-
-    At a terminal, a footer below the lines shows what is under way: the replies as they are
-    written, a bar for `count` events, and the status line. It is erased before each new line, and
-    leaves nothing behind. A log or a pipe gets plain lines alone.
-    """
+    """Lines go to `progress`, stderr by default, and what a program prints to `program_output`."""
 
     def __init__(
         self, progress: TextIO | None = None, program_output: TextIO | None = None
@@ -43,36 +32,21 @@ class Console:
         self._progress = progress or sys.stderr
         self._output = program_output or self._progress
         self._jobs: dict[str, _Job] = {}  # the unfinished ones, by title
-        self._bar = ""
-        self._footer = Footer(self._progress)
-        self._replies: LiveText | None = None
-        self._status: StatusLine | None = None
+        self._commands: dict[str, str] = {}  # those that have not started, by their call's id
+        self._running: dict[str, str] = {}
         self._pauses = 0
-        self._held: list[tuple[str, TextIO]] = []  # the lines that came during a pause
+        self._held: list[Event] = []  # what came during a pause
         self._lock = threading.RLock()
 
     def __call__(self, event: Event) -> None:
-        with self._lock, suppress(OSError):  # A closed pipe or terminal must not end the run.
-            if self._status:
-                self._status.apply(event)
-            if event["type"] in ENDS_THE_BAR:
-                self._bar = ""
-
-            if event["type"] == "count":
-                self._count(event)
-            elif event["type"] == "output":
-                self._print(printable(event["text"]), self._output)
-            elif line := describe(event):
-                self._print(self._painted(line, _colour(event)), self._progress)
-
-            if event["type"] == "run_finished":  # A question may be left open for good.
-                self._print_held_lines()
-            if not self._status:  # Nothing else redraws it.
-                self.refresh()
+        with self._lock:
+            self._held.append(event)
+            if not self._pauses or event["type"] == "run_finished":  # A question may stay open.
+                self._show_held()
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Leave the screen to a question: erase the footer, and hold new lines back meanwhile."""
+        """Leave the screen to a question, and hold new lines back meanwhile."""
         with self._lock:
             self._pauses += 1
             self.refresh()
@@ -82,50 +56,42 @@ class Console:
             with self._lock:
                 self._pauses -= 1
                 if not self._pauses:
-                    self._print_held_lines()
-                self.refresh()
+                    self._show_held()
 
-    @contextmanager
-    def watching(self, services: "Services") -> Iterator[None]:
-        """At a terminal, show this run's replies as they are written, and its status line."""
-        if not self._is_terminal():
-            yield
-            return
-        self._replies = LiveText(services.secrets, services.budget.used)
-        self._status = StatusLine(services.budget.used, services.deadline.clock)
-        services.show_text = self._replies.add
-        is_over = threading.Event()
+    def _show_held(self) -> None:
+        held, self._held = self._held, []
+        with suppress(OSError):  # A closed pipe or terminal must not end the run.
+            for event in held:
+                self.show(event)
+        self.refresh()
 
-        def keep_fresh() -> None:
-            while not is_over.wait(REFRESH_SECONDS):
-                self.refresh()
-
-        threading.Thread(target=keep_fresh, daemon=True).start()
-        try:
-            yield
-        finally:
-            is_over.set()
-            with self._lock:
-                self._replies = self._status = None
-                self._bar = ""
-                self.refresh()
-
-    def refresh(self) -> None:
-        """Bring the footer up to date."""
-        with self._lock, suppress(OSError):
-            if self._footer.is_in_background():
-                return
-            if self._pauses:
-                self._footer.draw([])
-                return
-            lines = []
-            if self._replies:
-                lines += self._replies.lines(*self._footer.room())
-            if self._bar:
-                lines.append(self._bar)
-            if self._status and self._status.is_busy:
-                lines.append(self._painted(self._status.text(), FAINT))
-            self._footer.draw(lines)
+    def show(self, event: Event) -> None:
+        if event["type"] == "tool_result":
+            self._running.pop(event["id"], None)
+        while self._running and event["type"] in ("run_finished", "run_resumed"):
+            self.write(f"cut short: {self._running.popitem()[1]}")
+        match event["type"]:
+            case "count":
+                self._count(event)
+            case "output":
+                self.write_output(printable(event["text"]))
+            case "tool_call" if event["tool"] == "run_shell":
+                self._commands[event["id"]] = event["about"]
+            case "tool_started" if event["id"] in self._commands:
+                self._running[event["id"]] = self._commands.pop(event["id"])
+                self.name_command(self._running[event["id"]])
+            case "tool_result" if event["tool"] == "run_shell" and event["status"] == "ok":
+                ending, _, output = event["content"].partition("\n")
+                self.write(describe(event | {"content": ending}), event)
+                for line in last_lines(output):
+                    self.write(line)
+            case _:
+                if words := words_beside_calls(event):
+                    speaker = "model" if event["conversation"] == "main" else event["conversation"]
+                    self.write_answer(f"{speaker}: {words}")
+                self.write(describe(event), event)
+                if event["type"] == "run_started" and event.get("prompt"):
+                    self.write(f"you said: {printable(clip(event['prompt'], MAX_PROMPT_CHARS))}")
 
     def _count(self, event: Event) -> None:
         title, done, total = event["title"], event["done"], event["total"]
@@ -133,40 +99,56 @@ class Console:
         if job is None or done == 0 or done < job.done:  # The job is new, or has started again.
             job = _Job(started_at=event["elapsed"], done_at_start=done)
             self._jobs[title] = job
-        line = _count_line(event, job)
-
         if done >= total:
             del self._jobs[title]
-            self._bar = ""
-            self._print(line, self._progress)
-        elif self._is_terminal():
-            self._bar = line
-        elif done * LINES_IN_A_LOG // total > job.done * LINES_IN_A_LOG // total:
-            self._print(line, self._progress)  # Another quarter of the job is done.
+            self.write(_count_line(event, job), event)
+        else:
+            is_news = done * LINES_IN_A_LOG // total > job.done * LINES_IN_A_LOG // total
+            self.show_bar(_count_line(event, job), is_news)
         job.done = done
 
-    def _print(self, line: str, stream: TextIO) -> None:
-        self._held.append((line, stream))
-        if not self._pauses:
-            self._print_held_lines()
+    # A terminal does more in each of these.
 
-    def _print_held_lines(self) -> None:
-        held, self._held = self._held, []
-        with suppress(OSError):
-            self._footer.draw([])
-            for line, stream in held:
-                print(line, file=stream, flush=True)
+    def write(self, line: str, event: Event | None = None) -> None:
+        if line:
+            print(line, file=self._progress, flush=True)
 
-    def _painted(self, text: str, colour: int | None) -> str:
-        if colour is None or os.environ.get("NO_COLOR") or not self._is_terminal():
-            return text
-        return f"\033[{colour}m{text}\033[0m"
+    def write_output(self, text: str) -> None:
+        print(text, file=self._output, flush=True)
 
-    def _is_terminal(self) -> bool:
-        """Does the stream understand escape codes?"""
-        if self._progress is None:  # The process was started without stderr.
-            return False
-        return self._progress.isatty() and os.environ.get("TERM") != "dumb"
+    def write_answer(self, markdown: str) -> None:
+        self.write(printable(markdown))
+
+    def write_diff(self, text: str) -> None:
+        """Write a text that may hold a diff, and leave the cursor at its end."""
+        print(printable(text), end="", file=self._progress, flush=True)
+
+    def name_command(self, command: str) -> None:
+        self.write(f"running: {command}")
+
+    def show_bar(self, line: str, is_news: bool) -> None:
+        if is_news:
+            self.write(line)
+
+    def watching(self, services: "Services") -> AbstractContextManager[None]:
+        """Show what this run has under way, for as long as the block lasts."""
+        return nullcontext()
+
+    def refresh(self) -> None:
+        """Bring up to date what is shown as under way."""
+
+
+def is_in_background(terminal: TextIO) -> bool:
+    with suppress(OSError, ValueError):
+        return os.tcgetpgrp(terminal.fileno()) not in (0, os.getpgrp())
+    return False
+
+
+def last_lines(output: str) -> list[str]:
+    """The end of a command's output. Of a line that was redrawn, only its last form counts."""
+    lines = [line.rstrip().rpartition("\r")[2] for line in output.rstrip().split("\n")]
+    ending = "\n".join(printable(line[:200]) for line in lines[-LAST_LINES:])
+    return textwrap.indent(ending, "  | ", lambda line: True).splitlines()
 
 
 @dataclass
@@ -195,11 +177,14 @@ def _count_line(event: Event, job: _Job) -> str:
     return f"{percent:3}% |{bar:{BAR_WIDTH}}| {done}/{total} {title} [{times}]"
 
 
-def _colour(event: Event) -> int | None:
-    if event["type"] == "run_finished":
-        return {"done": GREEN, "waiting": YELLOW}.get(event["outcome"], RED)
-    if event["type"] == "tool_result" and (event["status"] != "ok" or is_failed_command(event)):
-        return YELLOW
-    if event["type"] in ("warning", "model_error", "stuck"):
-        return YELLOW
-    return None
+def calls_in_words(model_calls: int, tool_calls: int) -> str:
+    return f"{_counted(model_calls, 'model call')}, {_counted(tool_calls, 'tool call')}"
+
+
+def _counted(number: int, thing: str) -> str:
+    return f"1 {thing}" if number == 1 else f"{number} {thing}s"
+
+
+def minutes_and_seconds(duration: float) -> str:
+    minutes, seconds = divmod(round(duration), 60)
+    return f"{minutes:02}:{seconds:02}"

@@ -121,13 +121,16 @@ def _rights(plan: Plan, name: str) -> str:
     else:
         tool = plan.tools.get(name) or Tool(name, "", {}, read_only=True)
         is_allowed = is_driver or name in plan.allowed
-    if tool.driver_only and not is_driver:
+    needs = getattr(getattr(tool, "module", None), "NEEDS", None)
+    if tool.driver_only and not is_driver and not needs:
         return "blocked (only a task's Driver can call it)"
 
     action, reason = plan.policy.decide(tool, {}, [name] if is_allowed else [], plan.workspace)
     if action == "deny":
         return f"blocked ({reason.removeprefix('blocked ')})"
     text = f"{action} ({reason})"
+    if needs and tool.driver_only:
+        text += f", but not offered without {needs}"
     for _, rule in plan.policy.rules_for(name):
         if rule.path or rule.command:
             text += f"; rule `{rule}`"

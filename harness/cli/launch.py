@@ -9,11 +9,10 @@ from pathlib import Path
 
 from harness import logger
 from harness.approval import AlwaysYes, Nobody
-from harness.cli.console import Console
+from harness.cli.console import calls_in_words
 from harness.cli.main import command_for
 from harness.cli.process import owned_by, signals_end, stdout_kept_clear
-from harness.cli.status_line import calls_in_words
-from harness.cli.terminal import person_for
+from harness.cli.terminal import console_for, forget_typing, person_for
 from harness.deadline import wait_until
 from harness.errors import InputError
 from harness.events import Event, ending_of, latest_header
@@ -32,10 +31,11 @@ def in_foreground(
 ) -> list[Event]:
     with ExitStack() as stack:
         if plan.is_program and not args.json:
-            console = Console(program_output=sys.stdout)
+            console = console_for(sys.stderr, program_output=sys.stdout)
         else:  # stdout is for the answer, or the JSON object, alone.
-            console = Console()
+            console = console_for(sys.stderr)
             stack.enter_context(stdout_kept_clear())
+        stack.callback(forget_typing)  # Or the user's shell would run it.
         person = person_for(args.yes, console.paused)
         if "batch" in plan.flags:  # Nobody is asked in the middle of one.
             person = AlwaysYes() if args.yes else Nobody()
@@ -81,7 +81,7 @@ def show_result(args: Namespace, events: list[Event]) -> int:
     if args.json:
         print(json.dumps(result))
     elif ending["answer"]:
-        print(printable(ending["answer"]))
+        console_for(sys.stdout).write_answer(ending["answer"])
     return ending["exit_code"]
 
 

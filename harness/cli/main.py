@@ -27,6 +27,7 @@ exit codes: 0 done, 1 not done, 2 bad input or set-up, 3 budget spent, 4 model f
 # A command is the function `main(args)` in the file of its name, unless it shares a file. Then the
 # function has the command's name.
 FILES = {"resume": "run", "say": "run", "log": "status", "stop": "status", "replay": "status"}
+FILES |= {"diff": "undo"}
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -45,22 +46,14 @@ def build_parser() -> argparse.ArgumentParser:
         "-p", dest="prompt", metavar="TEXT", help="the task's text, in place of FILE; - reads stdin"
     )
     run.add_argument("-C", dest="workspace", metavar="DIR", help="work in this folder")
-    _add_shared_flag(run, "--check", "CRITERION", 'one more item of "Done means"; may be repeated')
-    _add_shared_flag(run, "--max-cost", "USD", "a cap on the cost of the run's model calls")
-    _add_shared_flag(run, "--var", "NAME=VALUE", "a parameter's value; may be repeated")
-    _add_config(run)
-    _add_settings(run)
-    run.add_argument(
-        "--model",
-        metavar="PROVIDER/NAME",
-        help="use this model, such as ollama/qwen3:8b or openai/gpt-5.4-mini",
-    )
+    _add_task_flags(run)
     run.add_argument(
         "--dry-run", action="store_true", help="check the files and print the plan; call no model"
     )
     _add_launch_flags(run)
     run.add_argument("--run-folder", help=argparse.SUPPRESS)  # set by --detach
 
+    _add_conversations(commands)
     _add_batch(commands)
     commands.add_parser("worker")  # A cluster runs it. Having no help, it is not listed.
 
@@ -77,6 +70,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     log = _add_command_on_a_run(commands, "log", "show a run's events")
     log.add_argument("--follow", "-f", action="store_true", help="keep printing until the run ends")
+    log.add_argument("--full", action="store_true", help="all that was sent and received")
 
     _add_command_on_a_run(commands, "stop", "stop a run cleanly")
 
@@ -98,7 +92,10 @@ def build_parser() -> argparse.ArgumentParser:
     )
 
     undo = _add_command_on_a_run(commands, "undo", "put back the files that a run changed")
+    undo.add_argument("--last", action="store_true", help="only those of its last turn")
     _add_yes(undo)
+
+    _add_command_on_a_run(commands, "diff", "print a run's changes as a patch for `git apply`")
 
     init = _add_command(commands, "init", "write a starter project; overwrites nothing")
     init.add_argument("folder", nargs="?", default=".", metavar="DIR")
@@ -107,6 +104,31 @@ def build_parser() -> argparse.ArgumentParser:
     trust.add_argument("folder", nargs="?", default=".", metavar="DIR")
     trust.add_argument("--revoke", action="store_true", help="work there without them instead")
     return parser
+
+
+def _add_conversations(commands: Any) -> None:
+    chat = _add_command(commands, "chat", "talk to the model at a prompt")
+    chat.add_argument("run", nargs="?", metavar="RUN", help="come back to this run")
+    chat.add_argument("-p", dest="prompt", metavar="TEXT", help="the first message")
+    chat.add_argument("-C", dest="workspace", metavar="DIR", help="work in this folder")
+    chat.set_defaults(max_cost=None)  # It is among the shared flags.
+    acp = _add_command(commands, "acp", "serve an editor by the Agent Client Protocol")
+    for command in (chat, acp):
+        _add_task_flags(command)
+        _add_yes(command)
+
+
+def _add_task_flags(command: argparse.ArgumentParser) -> None:
+    _add_shared_flag(command, "--check", "CRITERION", 'an item of "Done means"; may be repeated')
+    _add_shared_flag(command, "--max-cost", "USD", "a cap on the cost of the model calls")
+    _add_shared_flag(command, "--var", "NAME=VALUE", "a parameter's value; may be repeated")
+    _add_config(command)
+    _add_settings(command)
+    command.add_argument(
+        "--model",
+        metavar="PROVIDER/NAME",
+        help="use this model, such as ollama/qwen3:8b or openai/gpt-5.4-mini",
+    )
 
 
 def _add_batch(commands: Any) -> None:
@@ -210,7 +232,7 @@ def dispatch(argv: list[str]) -> int:
     parser = build_parser()
     args, unknown = parser.parse_known_args(argv or ["--help"])
     # After a flag, argparse no longer looks for a positional argument that is optional.
-    optional = {"run": "file", "say": "run"}.get(args.command)
+    optional = {"run": "file", "say": "run", "chat": "run"}.get(args.command)
     if optional and getattr(args, optional) is None and unknown and unknown[0][:1] != "-":
         setattr(args, optional, unknown.pop(0))
     if unknown and args.command != "run":

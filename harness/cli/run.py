@@ -2,6 +2,7 @@
 
 import json
 import os
+import stat
 import sys
 from argparse import Namespace
 from contextlib import suppress
@@ -21,6 +22,11 @@ from harness.runs.recorded import RecordedRun
 from harness.runs.supervise import Supervisor
 from harness.text import one_line
 
+NOT_READ = (
+    "standard input (stdin) is not read; to send it, pipe the whole text to `-p -`, as in"
+    " `(echo Review this; git diff) | agent-harness run -p -`"
+)
+
 
 def main(args: Namespace) -> int:
     if (args.file is None) == (args.prompt is None):
@@ -36,10 +42,12 @@ def main(args: Namespace) -> int:
     )
     trust.ask_if_needed(args.config, args.file)
     with stdout_kept_clear():  # A tool file may print as it is imported.
-        options = _with_shared_flags(options, args)
+        options = with_shared_flags(options, args)
         plan = prepare(
             options, os.environ, lambda driver: flags.parse(driver, args.driver_flags), args.dry_run
         )
+    if args.prompt not in (None, "-") and _has_piped_input():
+        plan.warnings.append(NOT_READ)
     if args.dry_run:
         return dry_run.show(plan, args.json)
     plan.project.make_folders(plan.workspace.root)
@@ -50,11 +58,19 @@ def main(args: Namespace) -> int:
     return _go(args, plan, folder, resume=False)
 
 
+def _has_piped_input() -> bool:
+    """It is not read unasked, since it may never end, or be the list of a loop around us."""
+    with suppress(AttributeError, OSError, ValueError):
+        found = os.fstat(sys.stdin.fileno())
+        return stat.S_ISFIFO(found.st_mode) or (stat.S_ISREG(found.st_mode) and found.st_size > 0)
+    return False
+
+
 def _go(args: Namespace, plan: Plan, folder: Path, resume: bool) -> int:
     return launch.show_result(args, launch.in_foreground(args, plan, folder, resume, Supervisor()))
 
 
-def _with_shared_flags(options: Options, args: Namespace) -> Options:
+def with_shared_flags(options: Options, args: Namespace) -> Options:
     """Some flags are the driver's if it has a parameter of that name, and otherwise ours."""
     if not args.shared_flags:
         return options
@@ -119,8 +135,8 @@ def _check_that_one_waits(project: Project) -> None:
         raise InputError("\n".join(lines + waiting))
 
 
-def plan_again(args: Namespace, run: RecordedRun) -> Plan:
-    """The plan of a run that goes on, from today's files."""
+def options_again(args: Namespace, run: RecordedRun) -> Options:
+    """The options of a run that goes on. This also goes to the folder in which it began."""
     header = run.as_given()
     if header.get("function_tools"):
         names = ", ".join(header["function_tools"])
@@ -137,6 +153,12 @@ def plan_again(args: Namespace, run: RecordedRun) -> Plan:
 
     # A program's state file, and the paths in its flags, start where the run did.
     os.chdir(header["cwd"] if os.path.isdir(header["cwd"]) else run.project.file.parent)
+    return options
+
+
+def plan_again(args: Namespace, run: RecordedRun) -> Plan:
+    """The plan of a run that goes on, from today's files."""
+    header, options = run.as_given(), options_again(args, run)
     with stdout_kept_clear():
         plan = prepare(options, os.environ, lambda driver: header["driver_arguments"])
     was_a_function = header["model"].startswith("scripted/") and not header["model"].endswith(".py")

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from harness import logger
-from harness.cli.console import Console
+from harness.cli.console import Console, calls_in_words
 from harness.cli.main import command_for
-from harness.cli.status_line import calls_in_words
+from harness.cli.terminal import console_for
 from harness.deadline import wait_until
 from harness.errors import Halt, InputError
-from harness.events import Event, decode, of_type
+from harness.events import Event, decode, latest_header, of_type
 from harness.extras.batch import report as batch_report
 from harness.extras.batch.ledger import Ledger
 from harness.extras.batch.results import Results
@@ -58,7 +58,7 @@ def main(args: Namespace) -> int:
 
 def log(args: Namespace) -> int:
     folder = RecordedRun.find(args.config, args.run).folder
-    show = Console(sys.stdout)
+    show = _print_in_full if args.full else console_for(sys.stdout)
     number = 0
 
     def show_what_is_new() -> bool:
@@ -74,6 +74,35 @@ def log(args: Namespace) -> int:
     with (folder / logger.FILE_NAME).open("rb") as journal:
         wait_until(show_what_is_new)
     return 0
+
+
+def _print_in_full(event: Event) -> None:
+    """All that went to a model or came from one, as the journal has it, and the other lines."""
+    parts: dict[str, object] = {}
+    match event["type"]:
+        case "run_started" | "tools_added":
+            for tool in event["tools"]:
+                parts[f"tool {tool['name']}"] = f"{tool['description']}\n{tool['parameters']}"
+        case "conversation" if "system" in event:
+            parts["system"] = event["system"]
+        case "turn" | "nudge":
+            parts["user"] = event["text"]
+        case "model_reply":
+            message = event["message"] or event.get("raw") or {}
+            parts["thought"] = event.get("thought") or message.get("reasoning_content")
+            parts["model"] = message.get("content") or message.get("refusal")
+            for call in message.get("tool_calls", []):
+                function = call.get("function") or {}
+                parts[f"call {call.get('id')}: {function.get('name')}"] = function.get("arguments")
+        case "tool_result":
+            parts[f"result of {event['id']}: {event['status']}"] = event["content"]
+        case "output":
+            parts["output"] = event["text"]
+    if not parts or event["type"] == "run_started" or event.get("problem"):
+        Console(sys.stdout).write(describe(event))
+    for title, text in parts.items():
+        if text:
+            print(printable(f"--- {event.get('conversation', 'run')}: {title}\n{text}"))
 
 
 def stop(args: Namespace) -> int:
@@ -183,6 +212,8 @@ def _details(run: RecordedRun) -> list[str]:
         lines.append(f"  to answer, run: {command_for(say_words(events), header['config_file'])}")
     else:
         lines.append(f"  last: {one_line(next(filter(None, map(describe, reversed(events)))))}")
+    if state == "running":
+        lines += [f"  running: {call['tool']} {call['about']}" for call in _under_way(events)]
     if is_program(events):
         lines += _agents(events, state == "running")
         lines.append(f"  state: {_program_state(header)}")
@@ -193,6 +224,14 @@ def _details(run: RecordedRun) -> list[str]:
     if state != "running" and os.path.exists(header["report"]):
         lines.append(f"  report: {header['report']}")
     return lines
+
+
+def _under_way(events: list[Event]) -> list[Event]:
+    """The calls that have started since the last resume, and have no result yet."""
+    events = events[events.index(latest_header(events)) :]
+    started = {event["id"] for event in of_type(events, "tool_started")}
+    ended = {event["id"] for event in of_type(events, "tool_result")}
+    return [call for call in of_type(events, "tool_call") if call["id"] in started - ended]
 
 
 def _summary(run: RecordedRun) -> str:

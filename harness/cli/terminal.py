@@ -5,9 +5,11 @@ import sys
 import termios
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import TextIO
 
 from harness.approval import BY_NOBODY, AlwaysYes, Answer, Nobody, Person, Question
-from harness.text import printable
+from harness.cli.console import Console, is_in_background
+from harness.text import one_line
 
 Pause = Callable[[], AbstractContextManager[object]]  # keeps the console off the screen
 
@@ -25,12 +27,11 @@ class Terminal(Person):
 
     def _ask_until_clear(self, question: Question) -> Answer:
         """A choice can be given by its first letter."""
-        prompt = f"\n{printable(question.text)}{_choices(question)}"
+        prompt = f"\n{question.text}{_choices(question)}"
         while True:
             # Whatever was typed before the question appeared cannot be an answer to it.
-            with suppress(termios.error):
-                termios.tcflush(sys.stdin, termios.TCIFLUSH)
-            print(prompt, end="", file=sys.stderr, flush=True)
+            forget_typing()
+            console_for(sys.stderr).write_diff(prompt)
             typed = _read_line()
             if not typed:  # Ctrl-D, or the terminal is gone.
                 return Answer("no" if question.choices else BY_NOBODY)
@@ -54,7 +55,8 @@ def _choices(question: Question) -> str:
     if not question.choices:
         return "\nYour answer: "
     if "always" in question.choices:
-        return " [y]es, [n]o (a reason may follow), [a]lways in this run: "
+        scope = f"for `{one_line(question.scope, 60)}`" if question.scope else "in this run"
+        return f" [y]es, [n]o (a reason may follow), [a]lways {scope}: "
     return " [y]es, [n]o: "
 
 
@@ -71,3 +73,19 @@ def person_for(yes: bool, paused: Pause = nullcontext) -> Person:
     if sys.stdin is not None and not sys.stdin.closed and sys.stdin.isatty():
         return YesAtTerminal(paused) if yes else Terminal(paused)
     return AlwaysYes() if yes else Nobody()
+
+
+def forget_typing() -> None:
+    """Throw away what was typed and not read. In the background, that is meant for the shell."""
+    if sys.stdin is not None and not is_in_background(sys.stdin):
+        with suppress(termios.error, OSError, ValueError):
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
+
+
+def console_for(stream: TextIO, program_output: TextIO | None = None) -> Console:
+    """Only a terminal that understands escape codes is worth the time that importing rich takes."""
+    if stream is None or not stream.isatty() or os.environ.get("TERM") == "dumb":
+        return Console(stream, program_output)
+    from harness.cli.screen import Screen
+
+    return Screen(stream, program_output)

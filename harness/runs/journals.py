@@ -63,3 +63,28 @@ def _had_effects(events: list[Event]) -> bool:
     read_only = {tool["name"] for tool in latest_header(events)["tools"] if tool["read_only"]}
     started = {event["tool"] for event in of_type(events, "tool_started")}
     return bool(started - read_only or of_type(events, "cli_turn"))
+
+
+def words_beside_calls(event: Event) -> str:
+    """What the model wrote along with its calls, such as a warning about one of them."""
+    message = event["message"] if event["type"] == "model_reply" else None
+    if not message or "tool_calls" not in message:
+        return ""
+    return str(message.get("content") or "").strip()
+
+
+def last_turn(events: list[Event]) -> int:
+    """The index at which the user's last turn begins, of those that were not wholly undone.
+
+    A turn begins with words that start the run again. Words that steer it, or a plain `resume`,
+    belong to the turn that is under way.
+    """
+    starts, has_just_resumed = [], False
+    for index, event in enumerate(events):
+        if event["type"] == "turn" and "by_user" in event and has_just_resumed:
+            starts.append(index)
+        elif event["type"] == "undone" and not event["left"]:
+            starts = [start for start in starts if start < event.get("since", 0)]
+        if event["type"] in ("run_resumed", "turn", "model_request"):
+            has_just_resumed = event["type"] == "run_resumed"
+    return starts[-1] if starts else 0

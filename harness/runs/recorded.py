@@ -17,16 +17,16 @@ from harness.files.store import Store, saving
 from harness.files.undo import Undo
 from harness.logger import FILE_NAME, Journal, drop_torn_line
 from harness.runs import inbox, liveness
-from harness.runs.journals import is_program, open_question
+from harness.runs.journals import is_program, last_turn, open_question
 from harness.runs.plan import Plan
 from harness.runs.project import FileName, Project
 from harness.sandbox.processes import Processes
 from harness.sandbox.settings import Sandbox
-from harness.text import clip
+from harness.text import clip, one_line
 from harness.workspace import Workspace
 
 STOP_SECONDS = 15
-UNDONE = "I ran `undo`, so your changes to the files so far are gone. Read a file before you edit."
+UNDONE = "I ran `undo`, so your changes to the files {} are gone. Read a file before you edit."
 
 
 class RecordedRun:
@@ -96,20 +96,20 @@ class RecordedRun:
         """Leave a message. A running run will hear it. For any other, return the plan to resume."""
         text = self.project.secrets(environment).redact(text)
         if self.state == "running":
-            self._check_that_it_listens()
+            self.check_that_it_listens()
             if inbox.leave_if_running(self.folder, text):
                 return None
             self.refresh()
         question = open_question(self.events)
         if not question:
-            self._check_that_it_listens()
+            self.check_that_it_listens()
             if date.fromtimestamp(self.events[0]["time"]) != date.today():
                 text += f"\n\n(Today is {date.today()}.)"
         plan = plan_again()  # If this fails, no message is left behind.
         inbox.leave(self.folder, text, question["key"] if question else None)
         return plan
 
-    def _check_that_it_listens(self) -> None:
+    def check_that_it_listens(self) -> None:
         if self.is_batch:
             raise InputError(f"{self.id} is a batch, which takes no message")
         if is_program(self.events) or self.header.get("driver") or self._has_opened("driver"):
@@ -154,7 +154,7 @@ class RecordedRun:
     # Undo
 
     @contextmanager
-    def planning_undo(self, environment: Mapping[str, str]) -> Iterator[Undo]:
+    def planning_undo(self, environment: Mapping[str, str], last: bool = False) -> Iterator[Undo]:
         """Hold the run's lock, and give what `undo` would do. Raises Halt if the disk is full."""
         with saving(), liveness.owning(self.folder), closing(Store(self.folder)) as store:
             processes = Processes(liveness.identity(self.folder), Secrets({}), Sandbox())
@@ -162,19 +162,27 @@ class RecordedRun:
             processes.remove_placeholders(Workspace.from_journal(self.header["workspace"]))
             self.clear_up(environment)
             self._mark_changes_of_other_runs()
-            yield Undo(store, self.events)
+            yield Undo(store, self.events, last_turn(self.events) if last else 0)
 
     def undo(self, planned: Undo) -> dict[Path, str]:
         """Put the files back, and return what failed. If the run goes on, its model hears of it."""
         problems = planned.carry_out()
         left = planned.left(problems)
         with self._reopened(Secrets({})) as journal:
-            journal.write("undone", left=left)
+            journal.write("undone", left=left, since=planned.since)
             journal.sync()
-        if self._has_opened("main") and not is_program(self.events):
+        if planned.wanted and self._has_opened("main") and not is_program(self.events):
+            when = f'since I said "{self.words_of(planned)}"' if planned.since else "so far"
             exceptions = f" Not put back: {clip(', '.join(left), 500)}" if left else ""
-            inbox.leave(self.folder, UNDONE + exceptions)
+            inbox.leave(self.folder, UNDONE.format(when) + exceptions)
         return problems
+
+    def words_of(self, planned: Undo) -> str:
+        """What began the turn that is to be taken back. Notes of earlier undos may precede it."""
+        index = planned.since
+        while index + 1 < len(self.events) and self.events[index + 1]["type"] == "turn":
+            index += 1
+        return one_line(self.events[index]["text"], 80)
 
     def _mark_changes_of_other_runs(self) -> None:
         """In an earlier release, runs did not tell each other what they changed. Journals do."""

@@ -17,10 +17,12 @@ from harness.runs.journals import (
     model_of,
     open_question,
     say_words,
+    words_beside_calls,
 )
 from harness.text import clip, fenced, inline
 
 MAX_DIFFS = 200
+MAX_SAID_CHARS = 4_000
 LATE = "after_crash"
 LEFT_OUT = (
     "Undo leaves out folders that a tool rebuilds, such as .venv and node_modules, and all that is"
@@ -72,20 +74,26 @@ def write(events: list[Event]) -> None:
 
 
 def _conversation(events: list[Event]) -> str:
-    """What the user said to the run, and what it asked."""
-    lines = []
-    for event in of_type(events, "turn", "answer"):
+    """What the user said to the run, what it asked, and what it said beside its calls."""
+    lines = [f"You said: {events[0]['prompt']}"] if events[0].get("prompt") else []
+    for event in of_type(events, "turn", "answer", "model_reply"):
         if event["type"] == "answer":
             lines += [f"The model asked: {event['question']}", f"You answered: {event['text']}"]
         elif "by_user" in event:
             lines.append(f"You said: {event['text']}")
-    return bullets(lines)
+        elif words := words_beside_calls(event):
+            lines.append(f"The model said: {words}")
+    return "\n".join(f"- {inline(line, MAX_SAID_CHARS)}" for line in lines)
 
 
 def _names_changed(events: list[Event]) -> list[str]:
-    """The files that the run has left other than it found them, since its last `undo`."""
-    for undone in of_type(events, "undone")[-1:]:
-        events = events[events.index(undone) :]
+    """The files that the run has left other than it found them, apart from what was undone."""
+    standing: list[int] = []
+    for index, event in enumerate(events):
+        if event["type"] == "undone":
+            standing = [each for each in standing if each < event.get("since", 0)]
+        standing.append(index)
+    events = [events[index] for index in standing]
     steps_by_name = _steps_by_name(events)
     names = _touched(events) - steps_by_name.keys()
     for name, steps in steps_by_name.items():

@@ -40,6 +40,10 @@ class Capture:
         self._reader.join(LAST_OUTPUT_SECONDS)
         return clip("".join(self._head) + self._tail, self._max_chars, self._dropped)
 
+    def so_far(self) -> str:
+        """Return the end of the output without waiting for more, to show while the process runs."""
+        return ("".join(self._head) + self._tail)[-self._max_chars :]
+
     def _drain(self, pipe: IO[bytes]) -> None:
         errors = "replace" if self._filter else "surrogateescape"
         decoder = codecs.getincrementaldecoder("utf-8")(errors)

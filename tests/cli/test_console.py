@@ -7,7 +7,7 @@ import re
 import pytest
 from terminal_screen import Terminal
 
-from harness.cli.console import Console
+from harness.cli.terminal import console_for
 
 CALL = {"conversation": "main", "id": "1", "tool": "slow", "about": ""}
 HALF = " 50% |##########          | 4/8 files [00:04, 00:04 left]"
@@ -17,6 +17,7 @@ WHOLE = "100% |####################| 8/8 files [00:08]"
 @pytest.fixture
 def terminal(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "80")
     return Terminal()
 
 
@@ -26,7 +27,7 @@ def count(console, *steps, total=8, title="files"):
 
 
 def test_a_terminal_has_one_bar_which_stays_once_it_is_full(terminal):
-    console = Console(terminal)
+    console = console_for(terminal)
     count(console, 0, 1, 4)
     assert terminal.screen() == [HALF]
     count(console, 8)
@@ -34,7 +35,7 @@ def test_a_terminal_has_one_bar_which_stays_once_it_is_full(terminal):
 
 
 def test_the_bar_steps_aside_for_other_lines(terminal):
-    console = Console(terminal)
+    console = console_for(terminal)
     count(console, 0, 4)
     console({"type": "warning", "text": "careful"})
     console({"type": "output", "text": "printed"})
@@ -42,20 +43,20 @@ def test_the_bar_steps_aside_for_other_lines(terminal):
 
 
 def test_a_question_has_the_screen_to_itself(terminal):
-    console = Console(terminal)
+    console = console_for(terminal)
     count(console, 0, 1)
     with console.paused():
         assert terminal.screen() == [""]
         terminal.write("Allow? ")
         count(console, 4)  # Another thread is still at work.
         console({"type": "warning", "text": "careful"})
-        assert terminal.screen() == ["Allow? "]
+        assert terminal.screen() == ["Allow?"]
         terminal.write("yes\n")
     assert terminal.screen() == ["Allow? yes", "warning: careful", HALF]
 
 
 def test_a_run_that_ends_during_a_question_still_says_so(terminal):
-    console = Console(terminal)
+    console = console_for(terminal)
     with console.paused():
         console({"type": "run_finished", "outcome": "interrupted", "reason": ""})
         assert terminal.screen() == ["interrupted", ""]
@@ -69,7 +70,7 @@ def test_a_run_that_ends_during_a_question_still_says_so(terminal):
     ],
 )
 def test_an_unfinished_bar_ends_with_its_tool_or_run(terminal, event, line):
-    console = Console(terminal)
+    console = console_for(terminal)
     count(console, 0, 4)
     console(event)
     assert terminal.screen() == [line, ""]
@@ -79,7 +80,7 @@ def test_an_unfinished_bar_ends_with_its_tool_or_run(terminal, event, line):
 def test_a_pipe_or_a_dumb_terminal_gets_four_plain_lines(stream_type, monkeypatch):
     monkeypatch.setenv("TERM", "dumb")
     stream = stream_type()
-    count(Console(stream), *range(109), total=108)
+    count(console_for(stream), *range(109), total=108)
     text = stream.getvalue()
     assert re.findall(r"(\d+)/108", text) == ["27", "54", "81", "108"]
     assert text.count("\n") == 4 and "\r" not in text and "\033" not in text
@@ -87,13 +88,13 @@ def test_a_pipe_or_a_dumb_terminal_gets_four_plain_lines(stream_type, monkeypatc
 
 def test_a_job_that_starts_again_is_counted_afresh():
     log = io.StringIO()
-    count(Console(log), 0, 6, 0, 4, 8)
+    count(console_for(log), 0, 6, 0, 4, 8)
     assert log.getvalue().splitlines()[1:] == [HALF, WHOLE]
 
 
 def test_an_empty_job_with_an_odd_title_is_one_harmless_line():
     log = io.StringIO()
-    count(Console(log), 0, total=0, title="a\n\033[2Jb")
+    count(console_for(log), 0, total=0, title="a\n\033[2Jb")
     assert log.getvalue().count("\n") == 1 and "\033" not in log.getvalue()
 
 
@@ -101,5 +102,5 @@ def test_an_empty_job_with_an_odd_title_is_one_harmless_line():
 def test_a_background_job_draws_no_footer(terminal, monkeypatch, other_group, screen):
     monkeypatch.setattr(Terminal, "fileno", lambda self: 2)
     monkeypatch.setattr(os, "tcgetpgrp", lambda descriptor: os.getpgrp() + other_group)
-    count(Console(terminal), 0, 4)
+    count(console_for(terminal), 0, 4)
     assert terminal.screen() == screen

@@ -11,12 +11,12 @@ from terminal_screen import Terminal
 
 from harness.budget import Usage
 from harness.cli import launch
-from harness.cli.console import Console
-from harness.cli.live_text import LiveText
-from harness.cli.status_line import calls_in_words
+from harness.cli.console import Console, calls_in_words
+from harness.cli.screen import Screen
 from harness.files.secrets import Secrets
+from harness.runs.live_replies import LiveReplies
 
-STATUS = r"\d\d:\d\d  1 model call, 0 tool calls, 0 tokens, \$0\.0000"
+STATUS = r"\d\d:\d\d  \$0\.0000, 1 model call, 0 tool calls, 0 tokens"
 
 
 @pytest.fixture
@@ -24,7 +24,9 @@ def terminal(monkeypatch):
     """The terminal of a run's console."""
     made = Terminal()
     monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr(launch, "Console", lambda: Console(made))
+    monkeypatch.setenv("COLUMNS", "80")
+    consoles = iter([Screen(made)])  # The answer's own goes to stdout.
+    monkeypatch.setattr(launch, "console_for", lambda to: next(consoles, None) or Console(to))
     return made
 
 
@@ -85,7 +87,7 @@ def test_nothing_is_drawn_while_a_person_is_asked(project, terminal, monkeypatch
 
     wait = until_shown(terminal, "1 tool call")
     keyboard = SimpleNamespace(closed=False, isatty=lambda: True, wait=wait)
-    monkeypatch.setattr("harness.cli.terminal.termios.tcflush", lambda *what: None)
+    monkeypatch.setattr("harness.cli.terminal.is_in_background", lambda terminal: True)
     monkeypatch.setattr("harness.cli.terminal._read_line", readline)
     monkeypatch.setattr("sys.stdin", keyboard)
     project.run(call("outer"), "Done.", flags=[])
@@ -105,12 +107,13 @@ def test_parallel_conversations_get_a_line_each(project, terminal):
     assert project.statuses() == ["ok", "ok"] and not project.events("model_error")
 
 
-def shown_after_each_character(text, keys=(), columns=80, rows=5):
+def shown_after_each_character(text, keys=()):
     secrets = Secrets({f"N{number}_KEY": key for number, key in enumerate(keys)})
-    live, screens = LiveText(secrets, Usage(in_flight={1})), []
+    run = SimpleNamespace(secrets=secrets, budget=SimpleNamespace(used=Usage(in_flight={1})))
+    live, screens = LiveReplies(run), []
     for character in text:
-        live.add({"request": 1, "conversation": "main"}, character)
-        screens.append(live.lines(columns, rows))
+        run.show_text({"request": 1, "conversation": "main"}, character)
+        screens.append([shown for _, shown in live.so_far()])
     return screens
 
 
@@ -132,10 +135,13 @@ def test_no_part_of_a_key_is_shown_wherever_it_is_split(keys):
     assert all("Use [redacted] now".startswith(line) for (line,) in screens)
 
 
-def test_live_text_is_printable_and_fits_its_room():
-    assert shown_after_each_character("a\033[2Jb\u202e")[-1] == ["a\\x1b[2Jb\\u202e"]
-    screens = shown_after_each_character("one\ntwo\n一二三四五", columns=6, rows=3)
-    assert screens[-1] == ["two", "一二三", "四五"]
+def test_live_text_is_printable_and_fits_its_room(project, terminal):
+    text = "\n".join(["old"] * 99 + ["a\033[2Jb\u202e[red]", "茶" * 45])
+    seen, last = [], until_shown(terminal, "1 model call")
+    pieces = [chunk(content=text), until_shown(terminal, "茶"), last]
+    project.run(Stream([*pieces, lambda: seen.extend(terminal.screen()), chunk("stop"), DONE]))
+    assert seen[-4:-1] == ["ab\\u202e[red]", "茶" * 39, "茶" * 6] and len(seen) < 25
+    assert "old" not in terminal.screen()
 
 
 def test_one_call_is_singular():
