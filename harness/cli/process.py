@@ -44,6 +44,12 @@ def signals_end(deadline: Deadline, pass_on: bool = False) -> Iterator[None]:
                 signal.raise_signal(signal_number)
 
 
+def exit_on_signals() -> None:
+    """Let SIGTERM and SIGHUP unwind the main thread, so that it can end its runs first."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, frame: sys.exit(128 + number))
+
+
 @contextmanager
 def stdout_kept_clear() -> Iterator[None]:
     """Send to stderr whatever a tool, or a process that it starts, writes to stdout."""

@@ -28,8 +28,14 @@ class RunHandle:
     """What `harness.start` returns. `await handle` is `handle.result()` for asyncio."""
 
     def __init__(
-        self, options: Options, environment: Mapping[str, str], person: Person, around: Around
+        self,
+        options: Options,
+        environment: Mapping[str, str],
+        person: Person,
+        around: Around,
+        past: RecordedRun | None = None,
     ) -> None:
+        """A new run starts at once. A `past` one waits for `say`."""
         self._environment = environment
         self._person = person
         self._around = around
@@ -38,16 +44,25 @@ class RunHandle:
         self._events: list[Event] = []
         plan = prepare(options, environment)
         # By the time of a follow-up, the caller may be in another folder.
-        self._options = replace(
+        self.options = replace(
             options,
             file=options.file and plan.file,
             config=None,
             origin=Origin(plan.project.file, plan.project.is_trusted, plan.workspace.root),
         )
         plan.project.make_folders(plan.workspace.root)
-        self._folder = plan.project.new_run()
+        self._project = plan.project
+        self._folder = past.folder if past else plan.project.new_run()
         self.id = self._folder.name
-        self._start(plan, resume=False)
+        self._outcome: Future[dict[str, Any]] = Future()
+        if past:
+            self._outcome.set_result(report.result(past.events))
+        else:
+            self._start(plan, resume=False)
+
+    @property
+    def is_running(self) -> bool:
+        return not self._outcome.done()
 
     def events(self) -> "Events":
         """The journal's events from the first on, as they come, for `for` or `async for`."""
@@ -61,6 +76,11 @@ class RunHandle:
             if plan := self.recorded().say(text.strip(), self._environment, self._plan_again):
                 self._start(plan, resume=True)
 
+    def resume(self) -> None:
+        """Go on with a run that has ended, under today's config and `options`."""
+        with self._speaking:
+            self._start(self._plan_again(), resume=True)
+
     def stop(self) -> None:
         """End the run as Ctrl-C would. This returns at once."""
         self.deadline.end(Halt("interrupted", "stopped on request"))
@@ -72,14 +92,14 @@ class RunHandle:
     def recorded(self) -> RecordedRun:
         """The run as its folder shows it now."""
         self._event_at(0, None)  # Until then its journal is empty.
-        return RecordedRun(self._services.plan.project, self._folder)
+        return RecordedRun(self._project, self._folder)
 
     def __await__(self) -> Generator[Any, None, dict[str, Any]]:
         return asyncio.wrap_future(self._outcome).__await__()
 
     def _plan_again(self) -> Plan:
         self._outcome.exception()  # The run has ended, and its thread is about to say so.
-        return prepare(self._options, self._environment)
+        return prepare(self.options, self._environment)
 
     def _start(self, plan: Plan, resume: bool) -> None:
         with ExitStack() as stack:
@@ -88,7 +108,7 @@ class RunHandle:
             stack.enter_context(self._around(self._services))
             stack = stack.pop_all()  # From here on, the run's thread closes it.
         self.deadline = self._services.deadline
-        self._outcome: Future[dict[str, Any]] = Future()
+        self._outcome = Future()
         self._outcome.set_running_or_notify_cancel()
         # This is no daemon, so Python does not exit before the run has its report.
         threading.Thread(target=self._run, args=[stack, self._outcome], name=self.id).start()

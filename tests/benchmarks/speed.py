@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import platform
+import pty
 import shutil
 import subprocess
 import sys
@@ -75,10 +76,13 @@ class Bench:
         text = f"---\n{yaml.safe_dump(settings)}---\n# Task\n{TASK}\n# Allowed tools\n{allowed}"
         (self.project / name).write_text(text)
 
-    def time(self, argv: Sequence[str | Path], cwd: Path, expected: str = "") -> Sample:
+    def environment(self) -> dict[str, str]:
         env = {"PATH": os.environ["PATH"], "HOME": str(self.folder), **ENVIRONMENT}
         # Whatever a contender makes of its settings, it reaches no real provider.
-        env |= dict.fromkeys(("OPENAI_API_BASE", "OPENAI_BASE_URL"), self.model.url)
+        return env | dict.fromkeys(("OPENAI_API_BASE", "OPENAI_BASE_URL"), self.model.url)
+
+    def time(self, argv: Sequence[str | Path], cwd: Path, expected: str = "") -> Sample:
+        env = self.environment()
         with tempfile.TemporaryFile("w+") as output:
             self.began = time.perf_counter()
             process = subprocess.Popen(
@@ -106,6 +110,22 @@ class Bench:
 
     def harness(self, steps: int, task: str = "read.md") -> Sample:
         return self.time_run([*HARNESS, "run", task], self.project, steps)
+
+    def chat(self) -> Sample:
+        """The time until `chat` shows its prompt, at a pseudo-terminal."""
+        model = {"provider": "openai", "name": MODEL, "api_base": self.model.url}
+        argv = [*HARNESS, "chat", "--set", f"model={json.dumps(model)}", "--config", "harness.yaml"]
+        ours, theirs = pty.openpty()
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+        began = time.perf_counter()
+        with subprocess.Popen(argv, cwd=self.project, env=self.environment(), **streams):
+            os.close(theirs)
+            while b">" not in os.read(ours, 4_096):
+                pass
+            seconds = time.perf_counter() - began
+            os.write(ours, b"\x04")
+        os.close(ours)
+        return {"first": seconds}
 
     def loop(self, python: str | Path, script: str, steps: int) -> Sample:
         argv = [python, HERE / "loops" / script, self.model.url, MODEL, TASK]
@@ -158,6 +178,7 @@ def measure(bench: Bench, peers: dict[str, Path], repeats: int) -> dict[str, Sam
         "--dry-run": partial(command, [*HARNESS, "run", "tasks/hello.md", "--dry-run"]),
         "status": partial(command, [*HARNESS, "status"], expected="finished"),
         "--help": partial(command, [*HARNESS, "--help"]),
+        "chat": bench.chat,
         "bare, short": partial(loops["bare"], SHORT),
         "harness, short": partial(bench.harness, SHORT),
         "harness": partial(bench.harness, LONG),
@@ -211,6 +232,7 @@ def other_figures(medians: dict[str, Sample], tokens: int) -> Iterator[str]:
     yield "|---|---|---|---|"
     for name in ("--dry-run", "status", "--help"):
         yield row(f"`{name}`", name, "import", "`import litellm`", "whole")
+    yield row("The prompt of `chat`", "chat", "harness, short", "first request of `run`", "first")
     yield row(f"Whole {SHORT}-step run", "harness, short", "bare, short", "bare loop", "whole")
     yield row("A step through litellm", "harness, litellm", "bare", "bare loop", "step")
     yield row("Memory through litellm", "harness, litellm", "bare", "bare loop", "memory")
