@@ -35,6 +35,7 @@ class Workspace:
     forbidden: tuple[str, ...] = ()  # globs, protected whether or not such a file exists yet
     original: Path | None = None  # the folder that this one is a copy of, and stands for
     borrowed: tuple[Path, ...] = ()  # what links in the copy lead to, for commands to read
+    kept_in: tuple[Path, ...] = ()  # hidden folders around the copy, such as the logs
 
     def __post_init__(self) -> None:
         if not self.root.is_absolute():

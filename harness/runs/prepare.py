@@ -26,7 +26,7 @@ from harness.formats.program_file import check_program
 from harness.formats.task_file import TaskFile, parse_task
 from harness.formats.tool_files import LoadedTool
 from harness.models.base import Model
-from harness.runs import confine, rights, trust, validate
+from harness.runs import confine, rights, targets, trust, validate
 from harness.runs.backends import check_caps, create_model
 from harness.runs.guidance import with_guidance
 from harness.runs.options import Options
@@ -102,6 +102,8 @@ def _prepare_unfilled(options: Options, environment: Mapping[str, str], dry_run:
         flags=_flags(options, project, workspace),
         dry_run=dry_run,
     )
+    plan = replace(plan, targets=targets.names_in(plan, task.settings.params or options.params))
+    plan = targets.hiding(plan, targets.files_of(plan))
     plan.warnings.extend(_left_out(plan))
     validate.hints(plan)
     plan = with_guidance(with_tools(plan, options.tools))
@@ -121,12 +123,14 @@ def with_params(plan: Plan, given: Mapping[str, str]) -> Plan:
         try:
             text = params.fill(plan.task.text, values)
             cannot_do = [params.fill(item, values) for item in plan.task.cannot_do]
-            root = plan.workspace.root
-            criteria = tuple(params.fill_criterion(each, values, root) for each in plan.criteria)
+            criteria = []
+            for each in plan.criteria:
+                filled = params.fill_criterion(each, values, plan.workspace.root)
+                criteria.append(replace(filled, masked=targets.masked(each, values, plan.targets)))
         except InputError as error:
             raise InputError(f"{plan.file.name}: {error}") from None
         task = replace(plan.task, text=text, cannot_do=cannot_do)
-        plan = replace(plan, task=task, criteria=criteria)
+        plan = replace(plan, task=task, criteria=tuple(criteria))
     validate.criteria(plan)
     return plan
 

@@ -11,6 +11,7 @@ from harness.formats.inputs import suggest
 from harness.formats.schemas import declares_a_path
 from harness.policy import Policy
 from harness.runs.plan import Plan
+from harness.task import OF_A_FILE
 from harness.tools import Tool
 
 _SECTION_HEADING = re.compile(r"(?im)^[#* ]*(Allowed tools|Cannot do|Done means)[*: ]*$")
@@ -19,7 +20,7 @@ _SECTION_HEADING = re.compile(r"(?im)^[#* ]*(Allowed tools|Cannot do|Done means)
 def criteria(plan: Plan) -> None:
     """Refuse a criterion about a file that no check may look at."""
     for criterion in plan.criteria:
-        if criterion.kind in ("judged", "passes"):
+        if criterion.kind not in OF_A_FILE:
             continue
         if criterion.kind in WORD_LIMITS and not criterion.value.isdecimal():
             raise InputError(f"{plan.file}: {criterion.value} is not declared under `params`")

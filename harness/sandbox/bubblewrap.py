@@ -30,7 +30,9 @@ def command(program: str, view: View, cleanup: ExitStack) -> list[str]:
     layout = _Layout(view, cleanup)
     for path in view.protected:
         layout.protect(path)
-    for path in outermost(view.hidden):
+    inside = [path for path in view.hidden if is_below(path, [view.workspace])]
+    outside = {*view.hidden, *view.kept_in}.difference(inside)
+    for path in [*outermost(inside), *outermost(outside)]:
         layout.hide(path)
     for file, stand_in in view.stand_ins.items():
         layout.cover(file, Mount(READ, stand_in))

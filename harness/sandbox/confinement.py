@@ -118,7 +118,7 @@ class Confinement:
         sandbox, workspace = self._sandbox, command.workspace
         for name in ("tmp", "home", "files"):
             temp = self._temp.subfolder(name).parent
-        view = View(workspace.root, outside.seen_at, temp)
+        view = View(workspace.root, outside.seen_at, temp, kept_in=workspace.kept_in)
         view.network = sandbox.network or command.network
         view.repository = next(iter(outside.repository.git_folders), None)
         gpus = () if command.by_model else toolchains.GPUS

@@ -19,6 +19,7 @@ class View:
     devices: list[Path] = field(default_factory=list)
     network: bool = False
     repository: Path | None = None  # its `.git`, if that lies outside the workspace
+    kept_in: tuple[Path, ...] = ()  # hidden, apart from the workspace that lies in them
     # These three take away from the folders above. Their paths hold no link.
     protected: list[Path] = field(default_factory=list)
     hidden: list[Path] = field(default_factory=list)
