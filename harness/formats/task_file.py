@@ -1,5 +1,6 @@
-"""Split a task's Markdown into its sections, and read their lists, as people really type them."""
+"""Read a task's file: Markdown as people really type it, or a program, which is only checked."""
 
+import ast
 import re
 import textwrap
 from collections.abc import Collection
@@ -68,6 +69,28 @@ def parse_task(source: str, where: object) -> TaskFile:
             raise InputError(f'{where}: "Driver" must name exactly one tool')
         task.driver = drivers[0]
     return task
+
+
+def check_program(source: str, where: object) -> None:
+    """Raise InputError unless the source compiles and has an `async def main` of one argument."""
+    try:
+        tree = ast.parse(source, str(where))
+        compile(tree, str(where), "exec", dont_inherit=True)
+    except SyntaxError as error:
+        raise InputError(f"{where}:{error.lineno}: {error.msg}") from None
+    except (RecursionError, MemoryError):
+        raise InputError(f"{where}: is nested too deeply to compile") from None
+    main = None
+    for node in tree.body:
+        if isinstance(node, ast.AsyncFunctionDef) and node.name == "main":
+            main = node  # The last definition counts, as it does in Python.
+    if main is None:
+        raise InputError(f"{where}: a program needs `async def main(auto):` at its top level")
+    positional = len(main.args.posonlyargs) + len(main.args.args)
+    required = positional - len(main.args.defaults)
+    takes_an_argument = positional > 0 or main.args.vararg is not None
+    if not takes_an_argument or required > 1:
+        raise InputError(f"{where}:{main.lineno}: `main` must take one argument, `auto`")
 
 
 def split(source: str, where: object) -> tuple[FrontMatter, Sections]:

@@ -5,7 +5,7 @@ import threading
 from harness.events import Event
 from harness.models.reply_text import answer_so_far
 from harness.runs.services import Services
-from harness.sandbox.output_filter import OutputFilter
+from harness.sandbox.capture import OutputFilter
 
 
 class LiveReplies:

@@ -22,8 +22,7 @@ from harness.formats.config import (
 )
 from harness.formats.criteria import parse_criterion
 from harness.formats.inputs import read_text
-from harness.formats.program_file import check_program
-from harness.formats.task_file import TaskFile, parse_task
+from harness.formats.task_file import TaskFile, check_program, parse_task
 from harness.formats.tool_files import LoadedTool
 from harness.models.base import Model
 from harness.runs import confine, rights, targets, trust, validate

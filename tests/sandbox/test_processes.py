@@ -12,7 +12,7 @@ from harness.deadline import in_background
 from harness.errors import InputError, ToolError
 from harness.files.secrets import Secrets
 from harness.sandbox import shell
-from harness.sandbox.output_filter import OutputFilter
+from harness.sandbox.capture import OutputFilter
 from harness.sandbox.settings import Sandbox
 from harness.shell_words import commands_in, plain_words
 
