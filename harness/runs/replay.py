@@ -16,12 +16,12 @@ from harness.deadline import Clock
 from harness.errors import Halt, ModelFailure
 from harness.events import Event, latest_header, of_type
 from harness.files.secrets import Secrets
-from harness.formats import policy_names
 from harness.formats.config import BudgetConfig, Config, ModelConfig, PolicyFile, policy_of
 from harness.formats.task_file import TaskFile
 from harness.formats.tool_files import LoadedTool
 from harness.logger import Journal
 from harness.models.base import Model
+from harness.runs import validate
 from harness.runs.checks import could_change_nothing
 from harness.runs.context import Context
 from harness.runs.plan import Plan
@@ -148,9 +148,7 @@ class _Replayer:
     def _begin(self, header: Event) -> None:
         """A resumed run has its own config and policy, and inherits all that came before."""
         plan = self._plan(header)
-        policy_names.check_names(
-            policy_of(self._added, plan.workspace).layers, plan.configured_tools
-        )
+        validate.policy_names(policy_of(self._added, plan.workspace).layers, plan.configured_tools)
         past, self._journal.events = self._journal.events, []
         self._services = Services(plan, self._folder, self._journal, AlwaysYes(), Context)
         self._foreseen.clear()

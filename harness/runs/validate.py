@@ -5,15 +5,16 @@ from collections.abc import Collection, Mapping
 
 from harness.errors import InputError, ToolError
 from harness.evaluator import WORD_LIMITS
-from harness.formats import policy_names, tool_files
+from harness.formats import tool_files
 from harness.formats.criteria import needs_a_run, parse_criterion
-from harness.formats.inputs import suggest
+from harness.formats.inputs import nearest, suggest
 from harness.formats.schemas import declares_a_path
-from harness.policy import Policy
+from harness.policy import Layer, Policy
 from harness.runs.plan import Plan
 from harness.task import OF_A_FILE
 from harness.tools import Tool
 
+TYPO_LIKENESS = 0.82  # `wirte_file` is a typo; `send_file` is a tool that does not exist here
 _SECTION_HEADING = re.compile(r"(?im)^[#* ]*(Allowed tools|Cannot do|Done means)[*: ]*$")
 
 
@@ -66,12 +67,41 @@ def tool_names(plan: Plan, needed: list[str], defined: Collection[str]) -> None:
 
     known = {*defined, *configured}
     plan.warnings.extend(
-        policy_names.check_names(plan.policy.layers, known, config.mcp, plan.places_of_blocks())
+        policy_names(plan.policy.layers, known, config.mcp, plan.places_of_blocks())
     )
     for name in needed:
         if name not in defined and not config.server_of(name):
             hint = suggest(name, defined)
             raise InputError(f"{plan.project.file}: tools.{name}: no file defines it; {hint}")
+
+
+def policy_names(
+    layers: Mapping[str, Layer],
+    known: Collection[str],
+    unstarted_servers: Collection[str] = (),
+    places: dict[str, str] | None = None,
+) -> list[str]:
+    """Raise InputError for a near miss, and return a warning for any other unknown name.
+
+    A misspelt name would leave the real tool unguarded. An MCP server's tools can be checked only
+    once it has started. `places` says where a name stands, if that is known better than its layer.
+    """
+    prefixes = tuple(f"{server}__" for server in unstarted_servers)
+    warnings = []
+    for source, layer in layers.items():
+        in_rules = [rule.tool for rule in layer.rules if rule.tool != "*"]
+        for name in [*layer.block, *layer.require_approval, *in_rules]:
+            if name in known or name.startswith(prefixes):
+                continue
+            where = (places or {}).get(name, source)
+            if set(name) & set("*, "):
+                raise InputError(f"{where}: no tool '{name}'; give one whole name for each entry")
+            meant = nearest(name.replace("-", "_"), known, TYPO_LIKENESS)
+            if meant:
+                raise InputError(f"{where}: no tool '{name}'; did you mean '{meant}'?")
+            if name not in layer.block:  # To block a tool that does not exist is only cautious.
+                warnings.append(f"{source}: there is no tool '{name}'")
+    return warnings
 
 
 def prose(plan: Plan) -> None:

@@ -7,10 +7,10 @@ from contextlib import ExitStack, contextmanager
 from harness.errors import InputError
 from harness.extras.mcp.connection import Connection
 from harness.extras.mcp.transports import keep_headers_secret
-from harness.formats import policy_names
 from harness.formats.inputs import suggest
 from harness.formats.schemas import problem_with
 from harness.formats.tool_files import LoadedTool, discover
+from harness.runs import validate
 from harness.runs.plan import Plan
 from harness.runs.services import Services
 
@@ -99,7 +99,7 @@ def _check_names(plan: Plan, started: list[str], tools: dict[str, LoadedTool]) -
             raise InputError(f"{location}: unknown tool '{name}'; {suggest(name, loaded)}")
     unstarted = [server for server in plan.config.mcp if server not in started]
     known = {*loaded, *locations, *project_tools}
-    return policy_names.check_names(plan.policy.layers, known, unstarted, plan.places_of_blocks())
+    return validate.policy_names(plan.policy.layers, known, unstarted, plan.places_of_blocks())
 
 
 def _blocks_that_miss(plan: Plan, tools: dict[str, LoadedTool]) -> Iterator[str]:
