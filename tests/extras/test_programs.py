@@ -11,7 +11,7 @@ from conftest import ROOT, is_alive, wait_until
 from scripted import call, error
 
 from harness.cli import main as cli
-from harness.models.json_reply import conform, extract_json
+from harness.models.structured import conform, extract_json
 
 
 def run(project, body, *steps, flags=("--yes",), parameter="auto"):

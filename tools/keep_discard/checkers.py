@@ -16,8 +16,7 @@ from typing import Any, NamedTuple
 from harness.deadline import run_in_parallel
 from harness.errors import ModelFailure, ToolError
 from harness.globs import matches
-from harness.models.json_reply import extract_json
-from harness.models.structured import ask_for
+from harness.models.structured import ask_for, extract_json
 from harness.runs.services import Conversation
 from harness.text import clip, decode_text, one_line
 from harness.workspace import Workspace

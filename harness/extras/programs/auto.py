@@ -11,9 +11,8 @@ from typing import Any
 from harness.deadline import in_background
 from harness.errors import Halt, InputError
 from harness.formats.inputs import suggest
-from harness.models.json_reply import JSON_SCHEMA, adapter_for, conform, is_python_type
 from harness.models.prompts import system_prompt
-from harness.models.structured import ask_for
+from harness.models.structured import JSON_SCHEMA, adapter_for, ask_for, conform, is_python_type
 from harness.runs.services import Conversation, Services
 from harness.workspace import Workspace
 
