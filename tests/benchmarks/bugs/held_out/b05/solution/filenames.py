@@ -1,0 +1,5 @@
+def extension(name):
+    """Return the file's extension in lower case, or "" if it has none."""
+    if "." not in name:
+        return ""
+    return name[name.rindex(".") + 1 :].lower()

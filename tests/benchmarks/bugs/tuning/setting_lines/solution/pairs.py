@@ -1,0 +1,4 @@
+def split_pair(line):
+    """Split a "key = value" line into its key and its value, without outer spaces."""
+    key, _, value = line.partition("=")
+    return key.strip(), value.strip()
