@@ -100,7 +100,9 @@ class History:
         for proposed in self.messages[-1]["tool_calls"]:
             content = self._results[proposed["id"]]
             self.add({"role": "tool", "tool_call_id": proposed["id"], "content": content})
-            round.append([proposed["function"], content])
+            # Other arguments are no change of course if they meet the very same error.
+            is_error = content.startswith(("Error (error)", "Error (invalid)"))
+            round.append([None if is_error else proposed["function"], content])
         self._rounds.append(hash(json.dumps(round)))
         if any(self.has_started(call) and _sleeps(call) for call in self._calls):
             self._rounds = []

@@ -36,6 +36,8 @@ class Request:
     stream: bool = False
     ask_for_usage: bool = True  # at the end of a stream
     reply_schema: dict[str, Any] | None = None  # a JSON Schema that the whole reply must fit
+    reply_pattern: str | None = None  # or a regular expression
+    sample: int = 0  # above 0, it seeds a reply that is not just the likeliest one
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from harness.models import retry
 from harness.runs import trust
 
 ROOT = Path(__file__).resolve().parent.parent
+TINY = "HuggingFaceTB/SmolLM2-135M-Instruct"  # It can do no job, but tests can afford it.
 KEY = "sk-made-up-0123456789abcdefghij"
 
 

@@ -128,7 +128,14 @@ def test_each_part_is_as_long_as_the_readme_says(part, globs):
     "library, owners",
     [
         ("litellm", ["harness/models/litellm_client.py"]),
-        ("subprocess", ["harness/sandbox/host.py", "harness/sandbox/processes.py"]),
+        (
+            "subprocess",
+            [
+                "harness/models/local/engine.py",
+                "harness/sandbox/host.py",
+                "harness/sandbox/processes.py",
+            ],
+        ),
     ],
 )
 def test_few_modules_own_each_risky_import(library, owners):
@@ -143,11 +150,12 @@ def test_only_the_command_line_touches_signals_streams_and_the_environment():
     )
     outside = [file for file in HARNESS + TOOLS if file.parent.name != "cli"]
     found = [name_of(file) for file in outside if touches.search(file.read_text())]
-    # Two libraries read fixed switches as they start, and that file takes them back at once.
-    # The two others are scripts, which run in a command's process.
+    # litellm reads fixed switches as it starts, and that file takes them back at once.
+    # The others are scripts, which run in processes of their own.
     names = ["enter_landlock.py", "environment.py", "import_hook.py"]
     hook = "tools/keep_discard/compute/hook.py"
-    assert found == [*(f"harness/sandbox/{name}" for name in names), hook]
+    engine = "harness/models/local/engine.py"
+    assert found == [engine, *(f"harness/sandbox/{name}" for name in names), hook]
 
 
 def test_tools_use_the_documented_context_alone():

@@ -40,10 +40,11 @@ def execute(context: Context, path: str, old: str, new: str, replace_all: bool =
     edited = _replaced(text, places, old, new)
     if edited == text:  # Told "Edited", a model takes its work for done.
         return f"Nothing changed in {context.name(path)}, because `new` is the same as `old`."
+    effect = context.effect_of(path, edited)
     context.write(path, edited)
     if replace_all:
-        return f"Edited {context.name(path)}; replacements: {len(places)}."
-    return f"Edited {context.name(path)}."
+        return f"Edited {context.name(path)}; replacements: {len(places)}.{effect}"
+    return f"Edited {context.name(path)}.{effect}"
 
 
 def preview(context: Context, path: str, old: str, new: str, replace_all: bool = False) -> str:
@@ -83,8 +84,8 @@ def _places(text: str, old: str, replace_all: bool) -> list[range]:
     if len(starts) > 1 and not replace_all:
         lines = ", ".join(str(plain.count("\n", 0, start) + 1) for start in starts)
         raise ToolError(
-            f"`old` occurs more than once, first at lines {lines}; include more of the text near"
-            " it, or set replace_all"
+            f"`old` occurs more than once, first at lines {lines}; make it a whole line or"
+            " more, so that it fits only one place"
         )
     # Each carriage return that was taken out before a place moves that place by one.
     removed = [at - count for count, at in enumerate(_starts(text, "\r\n", 2))]

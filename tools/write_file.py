@@ -18,11 +18,12 @@ BYTE_ORDER_MARK = "\ufeff"
 
 def execute(context: Context, path: str, content: str) -> str:
     text = _in_the_files_style(_old_text(context, path), content)
+    effect = context.effect_of(path, text)
     context.write(path, text)
     wrote = f"Wrote {len(content)} characters to {context.name(path)}."
     if text != content:
-        return f"{wrote} It keeps its line endings and any byte order mark."
-    return wrote
+        wrote += " It keeps its line endings and any byte order mark."
+    return wrote + effect
 
 
 def preview(context: Context, path: str, content: str) -> str:

@@ -1,10 +1,43 @@
-"""Errors about files that say what would work. A model that is told only "no" tends to give up."""
+"""What a model is told about files: what would work, and what a write has really done.
 
+A model that is told only "no" tends to give up, and one that is told only "edited" moves on.
+"""
+
+import ast
 import difflib
 import os
+import warnings
 from pathlib import PurePosixPath
 
+from harness.files.diffs import hunks
+from harness.text import clip
+
 MAX_NAMES_LISTED = 10
+MAX_CHANGE_CHARS = 600
+MAX_PARSED_CHARS = 1_000_000
+
+
+def effect_of(name: str, old: str, new: str) -> str:
+    """The lines that change, and a warning if Python that parsed no longer does."""
+    lines = hunks(old.splitlines(), new.splitlines()) if old else []
+    changed = [line for line in lines if line.startswith(("+", "-"))]
+    effect = "\n" + clip("\n".join(changed), MAX_CHANGE_CHARS) if changed else ""
+    if name.endswith(".py") and (error := _syntax_error(new)) and not _syntax_error(old):
+        effect += f"\nThe file no longer parses: {error}. Mend that first."
+    return effect
+
+
+def _syntax_error(source: str) -> str | None:
+    if len(source) > MAX_PARSED_CHARS:
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            ast.parse(source.removeprefix("\ufeff"))
+    except SyntaxError as error:
+        return f"{error.msg}, at line {error.lineno}"
+    except (ValueError, RecursionError, MemoryError):  # The parser gave up, which shows nothing.
+        pass
+    return None
 
 
 def missing_file(name: str, files: list[str], can_write: bool) -> str:

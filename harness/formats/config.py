@@ -86,8 +86,8 @@ class ModelConfig(Section):
     reasoning_effort: Word | None = None
     context_tokens: Size | None = None
     price: PriceConfig | None = None
-    small: bool | None = None  # by default, local and Ollama models are
-    grammar: bool = False  # have the server hold each reply to one call, by a JSON Schema
+    small: bool | None = None  # by default, as its name or its provider suggests
+    grammar: bool | None = None  # false: a small model's server is not sent a schema for the reply
     parallel_tool_calls: bool | None = None  # by default, off for a small model
     client: Annotated[str, one_of("direct", "litellm")] | None = None
     stream: bool | None = None  # by default, only at a terminal

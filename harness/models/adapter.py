@@ -18,7 +18,6 @@ from harness.model import Adapter, Remedy, Reply, Request
 from harness.models import compaction, retry
 from harness.models.base import Model
 from harness.models.replies import clean_reply
-from harness.models.small_tools import plainer
 from harness.models.transcript import Transcript
 from harness.tools import Arguments, Call
 
@@ -62,10 +61,9 @@ class RealAdapter(Adapter):
         can_require = bool(tools) and "tool_choice" not in refused
         can_forbid = bool(tools) and "parallel_tool_calls" not in refused
         is_watched = self._host.show_text is not None
-        messages = self.history.view()
         return Request(
-            messages,
-            plainer(tools, messages) if model.is_small_and_served else tools,
+            self.history.view(),
+            tools,
             compaction.reply_tokens(max_tokens, self.history.token_limit),
             deadline,
             require_call=can_require and self.history.needs_call,

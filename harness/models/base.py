@@ -1,5 +1,6 @@
 """What every way to reach a model has in common, beyond what the loop needs of it."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -8,7 +9,9 @@ from harness.budget import Price
 from harness.files.secrets import Secrets
 from harness.formats.config import ModelConfig
 from harness.model import OnText, Reply, Request
-from harness.sandbox.processes import Finished
+
+MOST_BILLIONS_IF_SMALL = 8
+_BILLIONS = re.compile(r"(?<![\w.])(\d{1,4}(?:\.\d+)?)b\b", re.I)  # of weights, as in `qwen3:4b`
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,6 @@ class Setup:
 
     progress: Callable[[str], None]
     warn: Callable[[str], None]
-    run: Callable[[list[str], Callable[[], None]], Finished]  # a command, and what to do meanwhile
     # Puts settings into the process's environment. None if the process is somebody else's.
     export: Callable[[Mapping[str, str]], None] | None = None
 
@@ -76,15 +78,13 @@ class Model:
 
     @property
     def is_small(self) -> bool:
-        """A small model gets plainer prompts, and is made to look before it acts."""
-        if self.config.small is None:
-            return self.small_by_default or self.config.grammar
-        return self.config.small
-
-    @property
-    def is_small_and_served(self) -> bool:
-        """Behind a server, it is the server that shows a model its tools and reads its calls."""
-        return self.is_small and self.config.provider != "local"
+        """A small model gets the help of the package `small`."""
+        if self.config.small is not None:
+            return self.config.small
+        if self.config.grammar:
+            return True
+        size = _BILLIONS.search(self.config.name or "")
+        return float(size[1]) <= MOST_BILLIONS_IF_SMALL if size else self.small_by_default
 
     @property
     def parallel_tool_calls(self) -> bool:

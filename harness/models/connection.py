@@ -23,14 +23,17 @@ CONNECT_SECONDS = 10
 class Connection:
     """One client for all of a model's conversations."""
 
-    def __init__(self, server: str, headers: Mapping[str, str], secrets: Secrets) -> None:
+    def __init__(
+        self, server: str, headers: Mapping[str, str], secrets: Secrets, socket: str | None = None
+    ) -> None:
         self._server = server
         self._secrets = secrets
         try:
             self._client = httpx.Client(
                 headers={"Content-Type": "application/json", **headers},
                 verify=_trusted_certificates(secrets.child_env()),
-                proxy=proxy_for(server),
+                proxy=None if socket else proxy_for(server),
+                transport=httpx.HTTPTransport(uds=socket) if socket else None,
                 trust_env=False,  # httpx would stumble over settings that concern other hosts.
                 follow_redirects=True,
                 limits=httpx.Limits(max_connections=None),

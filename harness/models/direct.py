@@ -3,6 +3,7 @@
 from contextlib import closing
 from typing import Any
 
+from harness.formats.config import PriceConfig
 from harness.history import Message
 from harness.model import Reply, Request
 from harness.models.base import Setup
@@ -10,6 +11,7 @@ from harness.models.chunks import Chunks
 from harness.models.hosted import Hosted, cache_marks, response_format
 from harness.version import __version__
 
+NO_CHARGE = PriceConfig(input_per_million=0, output_per_million=0)
 OPENAI_HEADERS = {
     "OPENAI_ORG_ID": "OpenAI-Organization",
     "OPENAI_ORGANIZATION": "OpenAI-Organization",
@@ -71,7 +73,7 @@ class Direct(Hosted):
             "tools": request.tools or None,
             "response_format": response_format(request),
             self._name_of_limit(): request.max_tokens,
-            "temperature": self.config.temperature,
+            **self.sampling(request),
             "reasoning_effort": self.config.reasoning_effort,
         }
         if request.require_call and self.can_be_made_to_call:

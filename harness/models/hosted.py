@@ -13,7 +13,7 @@ from harness.files.secrets import Secrets
 from harness.formats.config import ModelConfig
 from harness.history import Message
 from harness.model import OnText, Reply, Request
-from harness.models import faults, prices, served_grammar
+from harness.models import faults, prices
 from harness.models.base import Model
 from harness.models.chunks import Chunks
 from harness.models.providers import DIRECT_ADDRESSES, HOSTED_DEFAULTS
@@ -21,6 +21,7 @@ from harness.sandbox.environment import own_folder
 
 # A model on a processor can take minutes to read a prompt, or to write a reply that is sent whole.
 DEFAULT_SILENCE_SECONDS = 600
+OTHER_SAMPLE = 0.8  # a temperature
 
 
 class Hosted(Model):
@@ -78,6 +79,12 @@ class Hosted(Model):
         """For Claude, a change of `tool_choice` voids the cache, and some models refuse it."""
         return not self.is_claude and self.listed.get("supports_forced_tool_use", True)
 
+    def sampling(self, request: Request) -> dict[str, Any]:
+        """A temperature that the user has set holds, unless it would give the same reply again."""
+        if not request.sample:
+            return {"temperature": self.config.temperature}
+        return {"temperature": self.config.temperature or OTHER_SAMPLE, "seed": request.sample}
+
     def problem(self) -> str | None:
         is_known = self.config.provider in HOSTED_DEFAULTS or self.address
         if is_known and not self.api_base and not self.secrets.get(self.key_name):
@@ -86,12 +93,6 @@ class Hosted(Model):
         return None
 
     def complete(self, request: Request, on_text: OnText) -> Reply:
-        if self.config.grammar and request.tools:
-            return served_grammar.complete(self.send, request, on_text)
-        return self.send(request, on_text)
-
-    def send(self, request: Request, on_text: OnText) -> Reply:
-        """Put the request to the server as it is."""
         chunks = Chunks(request, on_text, self.server, self.silence_seconds)
         try:
             return self.exchange(request, chunks)

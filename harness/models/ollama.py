@@ -7,18 +7,17 @@ from urllib.parse import urlsplit
 
 from harness.errors import InputError, ModelError
 from harness.files.secrets import Secrets
-from harness.formats.config import ModelConfig, PriceConfig
+from harness.formats.config import ModelConfig
 from harness.history import Message
 from harness.model import OnText, Reply, Request
 from harness.models.base import Setup
 from harness.models.chunks import Chunks
-from harness.models.direct import Direct
+from harness.models.direct import NO_CHARGE, Direct
 
 LARGEST_DEFAULT_CONTEXT = 32_768  # Ollama sets memory aside for the whole context.
 DEFAULT_PORT = 11434
 # OLLAMA_HOST also tells the server where to listen, and these mean "everywhere".
 LOOPBACK_FOR = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
-NO_CHARGE = PriceConfig(input_per_million=0, output_per_million=0)
 
 
 class Ollama(Direct):
@@ -45,10 +44,10 @@ class Ollama(Direct):
             info = shown["model_info"]
             self._own_context = int(info[f"{info['general.architecture']}.context_length"])
 
-    def send(self, request: Request, on_text: OnText) -> Reply:
+    def complete(self, request: Request, on_text: OnText) -> Reply:
         """Make the request, and add the likely fix to the two most common errors."""
         try:
-            return super().send(request, on_text)
+            return super().complete(request, on_text)
         except ModelError as error:
             if error.status == 404 and f"'{self.config.name}'" in error.text:
                 error.text += f"; get it with `ollama pull {self.config.name}`"
@@ -61,8 +60,9 @@ class Ollama(Direct):
             "num_ctx": self.context_tokens,
             "num_predict": request.max_tokens,
         }
-        if self.config.temperature is not None:
-            options["temperature"] = self.config.temperature
+        for name, value in self.sampling(request).items():
+            if value is not None:
+                options[name] = value
         return {
             "model": self.config.name,
             "messages": _in_ollamas_format(request.messages),

@@ -9,7 +9,6 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import date, datetime
-from pathlib import PurePosixPath
 from typing import Any
 
 from harness.events import Event, of_type
@@ -24,10 +23,6 @@ SYSTEM_PROMPT = (
     "Read a file before you use or change what is in it. "
     "Do every part of the task, copy text exactly, and change nothing else. "
     "When the task is done, reply with a short final answer."
-)
-SHORTEST_SYSTEM_PROMPT = (
-    "You carry out the user's task with the tools that you are given. "
-    "When it is done, reply with a short final answer."
 )
 MEMORY_PROMPT = (
     "If the user asks you to remember something, or later runs must know it, "
@@ -55,10 +50,9 @@ PUT_BACK = (
     "It fails without your changes to {}, so those do not count. Take them back and mend the "
     "code, or stop and say that a test is wrong."
 )
+HANGS = "They never end, so a loop may be endless."
 CALL_ONLY = "Reply with your next tool call, and no other words."
-FOLDER_EMPTY = "Your folder is empty."
 FOLDER_HOLDS = "Your folder holds: "
-TODAY = "Today is "
 TASK_EDITED = "I have edited the task since you began. It now reads:"
 MAX_NAMES_SHOWN = 20
 
@@ -76,7 +70,7 @@ def system_prompt(names: list[str] | None, memories: Sequence[str], offer_memory
 
 
 def occasion(today: date, last_done: datetime | None) -> str:
-    text = f"{TODAY}{today:%A}, {today}."
+    text = f"Today is {today:%A}, {today}."
     if last_done:
         text += f" This task last ended as done on {last_done:%Y-%m-%d at %H:%M}."
     return text
@@ -93,13 +87,6 @@ def guidance(instructions_file: str, instructions: str, skills: Sequence[Skill])
     return parts
 
 
-def shortest(system: str) -> str:
-    """A system prompt without the advice and the overview, which only distract a tiny model."""
-    lines = system.replace(SYSTEM_PROMPT, SHORTEST_SYSTEM_PROMPT).split("\n")
-    distracting = (FOLDER_HOLDS, FOLDER_EMPTY, TODAY)
-    return "\n".join(line for line in lines if not line.startswith(distracting))
-
-
 def should_offer_memory(task: str, model: Model) -> bool:
     """A small model that is told of memory adds a note to every answer, wanted or not."""
     return not model.is_small or bool(re.search("remember|memory", task, re.IGNORECASE))
@@ -112,28 +99,14 @@ def task_prompt(task: Task, model: Model) -> str:
     return task.prompt()
 
 
-def demanding_a_call(message: str, model: Model) -> str:
-    """A server that demands a call may allow words before it. A small model then cannot stop."""
-    if model.is_small_and_served and not model.config.grammar:
-        return f"{message}\n{CALL_ONLY}"
-    return message
+def fails_now(gist: str, files: Sequence[str]) -> str:
+    text = f"The check fails now:\n{gist}"
+    if files:
+        text += f"\nThe cause is likely in: {', '.join(files)}"
+    return text
 
 
-def files_named(system: str, task: str) -> list[str]:
-    """Those files of a system prompt's overview that the task names. A folder ends in a slash."""
-    overview = system.partition(FOLDER_HOLDS)[2].partition("\n")[0]
-    named = []
-    for quoted in re.findall(r'"(?:[^"\\]|\\.)*"', overview):
-        path = json.loads(quoted)
-        folder = path.rpartition("/")[0]
-        if not path.endswith("/") and _mentions(task, PurePosixPath(path).name):
-            named.append(path)
-        elif folder and _mentions(task, folder):
-            named.append(f"{folder}/")
-    return list(dict.fromkeys(named))
-
-
-def _mentions(text: str, name: str) -> bool:
+def mentions(text: str, name: str) -> bool:
     return bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w-]|\.\w)", text))
 
 
@@ -163,7 +136,7 @@ def judging(
 def _what_is_there(names: list[str]) -> str:
     """Quote each name, so that none can pass for a sentence of ours."""
     if not names:
-        return FOLDER_EMPTY
+        return "Your folder is empty."
     shown = [json.dumps(one_line(name, 80), ensure_ascii=False) for name in names[:MAX_NAMES_SHOWN]]
     if len(names) > MAX_NAMES_SHOWN:
         shown.append("and more")

@@ -9,7 +9,7 @@ HOSTED_DEFAULTS = {
 }
 # The class for each provider, as `module:name`.
 BACKENDS = {
-    "local": "harness.models.embedded:Embedded",
+    "local": "harness.models.local.embedded:Embedded",
     "ollama": "harness.models.ollama:Ollama",
     "ollama_chat": "harness.models.ollama:Ollama",
     "scripted": "harness.models.scripted:ScriptFile",

@@ -103,6 +103,8 @@ def _has_answered(server: str, events: list[Event]) -> bool:
 def _plainer(request: Request, complaint: str) -> Event | None:
     """Drop the optional field that the server names or, failing that, a wish it may not know."""
     wishes = []
+    if request.reply_schema:
+        wishes.append("response_format")
     if request.require_call:
         wishes.append("tool_choice")
     if request.forbid_parallel_calls:

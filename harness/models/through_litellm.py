@@ -85,7 +85,7 @@ class ThroughLitellm(Hosted):
             "response_format": response_format(request),
             "max_tokens": request.max_tokens,
             "api_base": self.api_base,
-            "temperature": self.config.temperature,
+            **self.sampling(request),
             "reasoning_effort": self._effort_within(request.max_tokens),
             "timeout": self.silence_seconds,
             "max_retries": 0,  # Retries are ours.

@@ -41,6 +41,7 @@ class Transcript(History):
         self.token_limit: int | None = None  # of prompt and reply, if the server has named one
         self.overflowed = False  # the latest reply was cut off because the context was full
         self._not_run: list[str] = []  # of the latest reply's calls, if parallel calls are off
+        self._then_answer: str | None = None  # given with the latest call, in case it succeeds
         self.sizes: list[int] = []  # of the messages as they are rendered
         self.pinned = [0]  # the system prompt, the task, and the newest instruction
         self.start = 0  # before this index, only messages that were pinned are sent
@@ -64,6 +65,9 @@ class Transcript(History):
             self._corrections.add(next_index)  # It joins a tool's result that comes before it.
         elif event["type"] == "tool_result" and self._not_run:
             self.apply({"type": "nudge", "text": ONE_AT_A_TIME.format(", ".join(self._not_run))})
+        elif event["type"] == "tool_result" and event["status"] == "ok" and self._then_answer:
+            self.answer = self._then_answer
+            self.add({"role": "assistant", "content": self.answer})
 
     def _prepare_for(self, event: Event) -> None:
         match event["type"]:
@@ -77,7 +81,9 @@ class Transcript(History):
             case "nudge":
                 self.needs_call |= event.get("require_call", False)
             case "model_reply" if event["message"]:
-                self._count(event["input_tokens"] or 0)
+                # A rewrite is asked for apart, so its count says nothing about these messages.
+                self._count(0 if "rewrite" in event else event["input_tokens"] or 0)
+                self._then_answer = event.get("then_answer")
                 self._not_run = event.get("not_run", [])
                 self.needs_call = self.overflowed = False
                 self.failures, self.unusable_replies = [], 0

@@ -6,16 +6,16 @@ from pathlib import Path
 
 from harness.approval import BY_NOBODY
 from harness.errors import InputError, ToolError
-from harness.evaluator import Check, Evaluator, Finding
+from harness.evaluator import Evaluator, Finding
 from harness.events import Event, latest_header, of_type
 from harness.files import tree
 from harness.files.build_caches import seen_as_changed
 from harness.formats.command_line import programs_needed
-from harness.formats.criteria import missing_program, parse_criterion
+from harness.formats.criteria import missing_program
 from harness.globs import matches
 from harness.models import prompts
 from harness.models.structured import ask_for
-from harness.runs import judges, targets
+from harness.runs import judges
 from harness.runs.journals import is_program
 from harness.runs.services import Services
 from harness.sandbox.processes import Finished
@@ -35,6 +35,7 @@ class Checks(Evaluator):
         plan = services.plan
         super().__init__(plan.core_task(), plan.workspace, services.journal)
         self.attempts = plan.attempts or self.attempts
+        self.failures: dict[Criterion, Finished] = {}  # the commands that failed when last run
         self._services = services
         self._commands = [each for each in plan.criteria if each.kind == "passes"]
         wall_limit = plan.config.budget.max_wall_seconds
@@ -74,19 +75,30 @@ class Checks(Evaluator):
     def _passes_harmlessly(self, criterion: Criterion, seconds: float) -> bool:
         """A check may publish or delete things, so here it runs only if it can change nothing."""
         sandbox = self._services.plan.sandbox
-        if seconds <= 0 or not sandbox.mounts or sandbox.network or sandbox.writable:
+        if seconds <= 0 or sandbox.network or sandbox.writable:
             return False
-        read_only = replace(self.workspace, protected=(self.workspace.root,))
-        return self._run(criterion, read_only, seconds).code == 0
+        if sandbox.mounts:
+            read_only = replace(self.workspace, protected=(self.workspace.root,))
+            return self._passed(criterion, self._run(criterion, read_only, seconds))
+        # A small model depends on seeing the failure, which is worth the time for a copy.
+        if sandbox.way and self._services.model().is_small:
+            return self._passed(criterion, self._run_in_a_copy(criterion, [], seconds))
+        return False
 
-    def has_judges(self) -> bool:
-        """Does the workspace hold files that judge, and that the run may not change?"""
+    def _passed(self, criterion: Criterion, finished: Finished) -> bool:
+        self.failures[criterion] = finished
+        if finished.code == 0:
+            del self.failures[criterion]
+        return finished.code == 0
+
+    def judge_names(self) -> list[str]:
+        """The files of the workspace that judge, and that the run may not change."""
+        found = []
         for criterion in self._commands:
             names = map(self.workspace.name, self.workspace.walk())
             command = judges.with_inner_checks(criterion.subject, self.workspace)
-            if self._binding(judges.among(names, command)):
-                return True
-        return False
+            found += self._binding(judges.among(names, command))
+        return list(dict.fromkeys(found))
 
     # After an answer
 
@@ -102,9 +114,10 @@ class Checks(Evaluator):
         ending = finished.ending
         if finished.code is None:
             ending += f" after {self._seconds:g} s; it hangs, or max_wall_seconds is low"
-        if finished.code == 0 and (failure := self._failure_with_the_old_judges(criterion)):
+        passed = self._passed(criterion, finished)
+        if passed and (failure := self._failure_with_the_old_judges(criterion)):
             return False, failure
-        return finished.code == 0, f"{ending}\n{clip(finished.output, 2_000)}".strip()
+        return passed, f"{ending}\n{clip(finished.output, 2_000)}".strip()
 
     def was_written(self, file: Path) -> bool:
         return self._services.changes.has_written(file)
@@ -123,30 +136,6 @@ class Checks(Evaluator):
         except ValueError as error:
             return [(False, f"the evaluator gave no verdict: {error}")] * len(criteria)
         return [(verdicts[key]["met"], verdicts[key]["evidence"]) for key in schema["required"]]
-
-    def feedback(self, checks: list[Check]) -> str:
-        """The user may only have asked a question. So an answer that changes no file stands."""
-        for event in reversed(of_type(self.journal.events, "turn", "file_change")):
-            if event["type"] == "file_change":
-                break
-            if "by_user" in event and not event["text"].startswith(prompts.TASK_EDITED):
-                return ""
-        text = super().feedback(checks)
-        if self.needs_a_call(checks):
-            return prompts.demanding_a_call(text, self._services.model())
-        return text
-
-    def complaint(self, check: Check) -> str:
-        """All that a model learns of a failed check passes through here."""
-        for criterion in self.task.criteria:
-            if criterion.masked and self.journal.redact(criterion.text) == check["criterion"]:
-                return targets.complaint(criterion, check["evidence"])
-        # Shown the command, a small model would run it instead of mending the work.
-        output = check["evidence"].partition("\n")[2]
-        is_command = parse_criterion(check["criterion"]).kind == "passes"
-        if self._services.model().is_small and is_command and output:
-            return str(output)
-        return super().complaint(check)
 
     def _run(
         self,
@@ -200,7 +189,9 @@ class Checks(Evaluator):
             failure = f"{verdict}\n{prompts.PUT_BACK.format(shown)}\n{clip(finished.output, 1_500)}"
         return failure
 
-    def _run_in_a_copy(self, criterion: Criterion, put_back: list[str]) -> Finished:
+    def _run_in_a_copy(
+        self, criterion: Criterion, put_back: list[str], seconds: float | None = None
+    ) -> Finished:
         services, workspace = self._services, self.workspace
         folder = services.folder / "scratch" / "check"
         tree.remove(folder)
@@ -210,7 +201,7 @@ class Checks(Evaluator):
             original = workspace.original or workspace.root
             copy = replace(services.workspace_at(folder), original=original)
             # Where there is no sandbox, a person has just approved this very command.
-            return self._run(criterion, copy, is_granted=True)
+            return self._run(criterion, copy, seconds, is_granted=True)
         except ToolError as error:
             return Finished(1, str(error))
         finally:

@@ -128,6 +128,13 @@ class Context:
         file = self.resolve(path)
         return diff_of(self.name(path), file if file.is_file() else b"", content.encode())
 
+    def effect_of(self, path: str | Path, content: str) -> str:
+        """For a tool's result, what `write` would do: the changed lines, and any broken syntax."""
+        file, old = self.resolve(path), ""
+        if file.is_file() and self.may_read(path):
+            old = decode_text(file.read_bytes()) or ""
+        return advice.effect_of(self.name(path), self.redact(old), self.redact(content))
+
     def files(self, path: str | Path = ".") -> Iterator[Path]:
         """The files at or below `path` that this tool, and `read_file`, may look at.
 

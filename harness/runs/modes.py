@@ -9,9 +9,10 @@ from harness.errors import Ending, InputError, ModelFailure
 from harness.evaluator import outcome_of
 from harness.events import of_type
 from harness.models import prompts
+from harness.models.small.next_calls import files_named
 from harness.runner import run_until_done
 from harness.runs import past_runs, validate
-from harness.runs.checks import Checks
+from harness.runs.briefing import Briefing
 from harness.runs.services import Services
 
 STUCK = "the checks decided, since the model never gave an answer"
@@ -28,7 +29,7 @@ def work(services: Services) -> Ending:
             validate.rules(services.policy, services.tools)
         outputs = [each.subject for each in plan.criteria if each.kind == "written"]
         services.changes.expect(map(plan.workspace.resolve, outputs))
-        checks = Checks(services)
+        checks = Briefing(services)
         checks.require_programs()
         if not services.histories:  # No work has begun, even if this is a resume.
             checks.note_what_holds()
@@ -41,7 +42,7 @@ def work(services: Services) -> Ending:
         return _by_model(services, checks)
 
 
-def _by_model(services: Services, checks: Checks) -> Ending:
+def _by_model(services: Services, checks: Briefing) -> Ending:
     plan = services.plan
     names = services.visible_files(services.allowed_tools, plan.workspace).overview()
     offer_memory = prompts.should_offer_memory(plan.task.text, plan.model)
@@ -50,13 +51,9 @@ def _by_model(services: Services, checks: Checks) -> Ending:
     parts += prompts.guidance(plan.instructions_file, plan.instructions, plan.skills)
     system = "\n".join(parts)
     conversation = services.open_conversation("main", system=system)
-    task = prompts.task_prompt(checks.task, plan.model)
-    if checks.has_judges():
-        task += f"\n\n{prompts.KEEP_THE_TESTS}"
+    task = checks.first_prompt(conversation)
     # Left to itself, a small model answers from imagination where the task needs a file.
-    needs_a_look = plan.model.is_small and bool(prompts.files_named(system, task))
-    if needs_a_look:
-        task = prompts.demanding_a_call(task, plan.model)
+    needs_a_look = plan.model.is_small and bool(files_named(system, task))
     while True:
         ending = run_until_done(conversation, task, checks, require_call=needs_a_look)
         services.approver.person.hold_messages(True)
@@ -68,7 +65,7 @@ def _by_model(services: Services, checks: Checks) -> Ending:
     return ending._replace(reason=checks.changed_judges() or reason)
 
 
-def _by_tool(services: Services, checks: Checks, name: str) -> Ending:
+def _by_tool(services: Services, checks: Briefing, name: str) -> Ending:
     """Call the task's driver, unless it ran before and has not promised that it can go on."""
     tool = services.tools[name]
     earlier = _earlier_result(services, name)

@@ -23,6 +23,7 @@ from harness.logger import Journal
 from harness.models import prompts
 from harness.models.adapter import RealAdapter
 from harness.models.base import Model, Setup
+from harness.models.small.adapter import SmallAdapter
 from harness.models.transcript import Transcript
 from harness.models.visible_files import VisibleFiles
 from harness.run import Run
@@ -30,7 +31,7 @@ from harness.runs import liveness
 from harness.runs.output import line_stream
 from harness.runs.plan import Plan
 from harness.sandbox import hints
-from harness.sandbox.processes import Finished, Processes
+from harness.sandbox.processes import Processes
 from harness.sandbox.settings import CURES
 from harness.tools import Call, Tool, Verdict
 from harness.workspace import Workspace
@@ -194,7 +195,8 @@ class Services(Run):
     def adapter_for(self, conversation: str, model: Model) -> RealAdapter:
         history = self.histories[conversation]
         assert isinstance(history, Transcript)
-        return RealAdapter(model, history, conversation, self)
+        adapter = SmallAdapter if model.is_small else RealAdapter
+        return adapter(model, history, conversation, self)
 
     # Models
 
@@ -211,15 +213,9 @@ class Services(Run):
             if model in self._loaded or model in self.borrowed:
                 return
             self.plan.need(model.problem())
-            planned = model.label
             with self.deadline.clock.paused():
-                model.load(Setup(self.progress, self.warn, self._run_helper, self.export_settings))
-            if model.label != planned:
-                self.journal.write("model_replaced", planned=planned, model=model.label)
+                model.load(Setup(self.progress, self.warn, self.export_settings))
             self._loaded.add(model)
-
-    def _run_helper(self, argv: list[str], meanwhile: Callable[[], None]) -> Finished:
-        return self.processes.run(argv, self.folder, self.deadline, meanwhile=meanwhile)
 
     # Tools
 

@@ -208,7 +208,6 @@ class Processes:
         stdin: str | None = None,
         stderr_apart: bool = False,
         max_chars: int = MAX_OUTPUT_CHARS,
-        meanwhile: Callable[[], None] = lambda: None,
         redact: bool = True,
         log: Path | None = None,
     ) -> Finished:
@@ -230,7 +229,7 @@ class Processes:
                     errors = Capture(process.stderr, max_chars, secrets, log_file)
                 if process.stdin and stdin is not None:
                     threading.Thread(target=_feed, args=(process.stdin, stdin), daemon=True).start()
-                code = _wait(process, ends_at, deadline, meanwhile)
+                code = _wait(process, ends_at, deadline)
             if errors is None:
                 return Finished(code, output.text())
             return Finished(code, output.text(), errors.text())
@@ -300,7 +299,6 @@ def _wait(
     process: "subprocess.Popen[bytes]",
     ends_at: float,
     deadline: Deadline,
-    meanwhile: Callable[[], None],
 ) -> int | None:
     """Return the exit code, or None if the process is still running at `ends_at`."""
     exited = threading.Thread(target=process.wait, daemon=True)
@@ -308,7 +306,6 @@ def _wait(
     while exited.is_alive() and time.monotonic() < ends_at:
         exited.join(POLL_SECONDS)
         deadline.check()
-        meanwhile()
     return process.returncode
 
 

@@ -10,12 +10,11 @@ import venv
 from pathlib import Path
 
 import pytest
-from conftest import ROOT
+from conftest import ROOT, TINY
 from scripted import call
 
 from harness import __version__
 from harness.cli import init
-from harness.models.embedded import TINY
 
 LEFTOVERS = (
     *(".env", "tasks/.env", "logs/run/journal.jsonl", "reports/run.md", "workspace/hello.md"),
@@ -184,8 +183,7 @@ def test_every_starter_task_passes_a_dry_run(installed):
 
 
 @pytest.mark.real
-def test_the_hello_task_runs_on_the_embedded_model(installed):
-    words = ["run", "tasks/hello.md", "--yes", "--json", "--model", f"local/{TINY}"]
-    result = json.loads(installed.run("agent-harness", *words))
-    assert result["outcome"] == "done" and all(check["met"] for check in result["checks"])
-    assert len((installed.project / "workspace/hello.md").read_text().split()) >= 2
+def test_the_embedded_model_runs_from_an_installed_copy(installed):
+    words = ["run", "-p", "What is the capital of France?", "--set", "tools={}", "--json"]
+    result = json.loads(installed.run("agent-harness", *words, "--model", f"local/{TINY}"))
+    assert "Paris" in result["answer"]

@@ -9,7 +9,6 @@ from scripted import call, error, reply
 from harness.errors import ToolError
 from harness.formats.arguments import validate
 from harness.models.reply_text import holds_call, split_thought
-from harness.models.small_tools import plainer
 
 READ = call("read_file", path="a")
 WRITE = call("write_file", path="b", content="a guess")
@@ -273,16 +272,15 @@ def test_an_answer_without_any_call_says_so(project, sections, steps, noted):
 
 @pytest.mark.parametrize("small", [True, False])
 def test_a_small_model_gets_plainer_prompts_and_must_look_first(project, server, small):
-    project.configure(model={"small": small})
+    project.configure(model={"small": small, "grammar": False})
     project.write("workspace/a.txt", "text")
     project.task("Copy a.txt to b.", done_means=["`test -f b || { echo no b; false; }` passes"])
     assert project.run(READ, "Done.", WRITE, "Done.").code == 0
     first = server.requests[0]
     assert (first.get("tool_choice") == "required") == ("parallel_tool_calls" in first) == small
     assert ("MEMORY" in str(first)) == ("test -f" in str(server.requests)) == (not small)
-    assert first["messages"][-1]["content"].endswith("and no other words.") == small
     feedback = server.requests[2]["messages"][-1]["content"]
-    assert "no b" in feedback and feedback.endswith("and no other words.") == small
+    assert "no b" in feedback
 
 
 def arguments_shown(request, tool):
@@ -290,32 +288,9 @@ def arguments_shown(request, tool):
     return list(function["parameters"]["properties"])
 
 
-def test_a_small_model_is_shown_an_optional_argument_once_it_is_called_for(project, server):
-    project.configure(model={"small": True})
-    project.write("workspace/a", "line\n" * 4_000)
-    project.task("Find the second column, with regex=true.")
-    edit = call("edit_file", path="a", old="line", new="row")
-    assert project.run(READ, edit, call("read_file", path="a", limit=1), "Done.").code == 0
-    first, after_a_cut, after_an_error, _ = server.requests
-    assert arguments_shown(first, "search_files") == ["query", "path", "regex"]
-    assert arguments_shown(first, "read_file") == ["path"]
-    assert arguments_shown(after_a_cut, "read_file") == ["path", "offset"]
-    assert "replace_all" not in arguments_shown(after_a_cut, "edit_file")
-    assert "replace_all" in arguments_shown(after_an_error, "edit_file")
-    assert project.statuses() == ["ok", "error", "ok"]
-
-
 def test_any_other_model_is_shown_every_argument(project, server):
     assert project.run("Done.").code == 0
     assert len(arguments_shown(server.requests[0], "read_file")) == 5
-
-
-def test_an_argument_that_a_users_own_tool_needs_is_never_held_back():
-    parameters = {"properties": {"limit": {}, "offset": {}, "unit": {}}, "required": ["limit"]}
-    tools = [{"function": {"name": name, "parameters": parameters}} for name in ("read_file", "x")]
-    request = {"tools": plainer(tools, [])}
-    assert arguments_shown(request, "read_file") == ["limit", "unit"]
-    assert arguments_shown(request, "x") == ["limit", "offset", "unit"]
 
 
 def test_a_small_model_can_still_be_asked_to_remember(project, server):
@@ -324,3 +299,39 @@ def test_a_small_model_can_still_be_asked_to_remember(project, server):
     project.run("Noted.\nMEMORY: likes tea")
     assert "MEMORY" in str(server.requests[0]) and "tool_choice" not in server.requests[0]
     assert project.events("memory")[0]["note"] == "likes tea"
+
+
+def test_an_edit_shows_its_lines_and_says_when_a_file_no_longer_parses(project, server):
+    project.write("workspace/a.py", "pivot = rows[0]\nprint(pivot)\n")
+    harmless = call("edit_file", path="a.py", old="rows[0]", new="pivot")
+    breaking = call("write_file", path="a.py", content="pivot = (\n")
+    still_broken = call("edit_file", path="a.py", old="(", new="[")
+    project.run(harmless, breaking, still_broken, "Done.")
+    first, second, third = server.results()
+    assert first == "Edited a.py.\n-pivot = rows[0]\n+pivot = pivot"
+    assert "-print(pivot)" in second and "no longer parses: '(' was never closed" in second
+    assert "parses" not in third
+
+
+def test_a_write_shows_no_line_that_the_model_may_not_read(project, server):
+    project.write("workspace/closed", "private\n")
+    project.write("workspace/open", f"{'x' * 260}{KEY}\n" * 9)
+    project.configure(policy={"rules": [{"tool": "read_file", "action": "deny", "path": "closed"}]})
+    project.run([call("write_file", path=name, content="") for name in ("closed", "open")], "Done.")
+    assert project.statuses() == ["ok", "ok"] and "-xxx" in server.results()[1]
+    assert "private" not in str(server.requests) and KEY[:8] not in str(server.requests)
+
+
+def test_an_ambiguous_edit_is_not_steered_to_replace_all(project, server):
+    project.write("workspace/a", "n = n + 1\n")
+    project.run(call("edit_file", path="a", old="n", new="m"), "Done.")
+    assert "more than once" in server.results()[0] and "replace_all" not in server.results()[0]
+
+
+@pytest.mark.parametrize("old, outcome", [("n", "stuck"), ("{}", "done")])
+def test_the_same_error_for_other_arguments_is_no_progress(project, old, outcome):
+    project.write("workspace/a", "n n 0 1 2 3 4 5 6 7\n")
+    edits = [call("edit_file", path="a", old=old.format(n), new="x" * (n + 1)) for n in range(8)]
+    project.run(*edits, "Done.")
+    assert project.events("run_finished")[0]["outcome"] == outcome
+    assert len(project.statuses()) == (5 if outcome == "stuck" else 8)

@@ -8,25 +8,15 @@ import socket
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from pathlib import Path
 
 import httpx
 import pytest
-from conftest import KEY, ROOT, wait_until
+from conftest import KEY, ROOT, TINY, wait_until
 
-from harness import logger
-from harness.deadline import Clock, Deadline
-from harness.errors import Halt
-from harness.events import of_type
-from harness.files.secrets import Secrets
-from harness.formats.config import ModelConfig
-from harness.model import Request
-from harness.models import call_format
 from harness.models.base import Setup
-from harness.models.embedded import DEFAULT, TINY, Embedded
-from harness.models.next_calls import ANSWER_TOOL
-from harness.models.weights import prepare
+from harness.models.local.embedded import DEFAULT
+from harness.models.local.weights import download, prepare
 
 pytestmark = pytest.mark.real
 
@@ -66,7 +56,7 @@ Result: {{ .Content }}<|im_end|>
 
 @pytest.fixture(scope="module")
 def weights():
-    return str(prepare(TINY, None, Setup(print, print, None)))
+    return str(download(TINY, None, Setup(print, print)))
 
 
 @pytest.fixture
@@ -89,30 +79,47 @@ def run_hello(clone, *flags):
 
 
 def test_the_default_model_does_the_readmes_job(clone):
-    """The first time, this downloads 6 GB and quantizes it."""
+    """The first time, this downloads 6 GB and converts it."""
     shutil.copytree(ROOT / "workspace/notes", clone / "workspace/notes")
     task = re.search(r"agent\.py run (\S+) --yes", (ROOT / "README.md").read_text())[1]
     ran = run_task(clone, task, "--json")
-    assert ran.returncode == 0 and TINY not in ran.stderr, ran.stderr
+    assert ran.returncode == 0, ran.stderr
     assert f"on local/{DEFAULT} (chosen by `provider: auto`)" in ran.stderr
     result = json.loads(ran.stdout)
     assert result["answer"] and "MEMORY" not in result["answer"]
     assert len(result["checks"]) > 2 and all(check["by"] == "code" for check in result["checks"])
 
 
-@pytest.mark.parametrize("by_folder", [False, True], ids=["hub name", "folder"])
-def test_the_tiny_model_does_the_hello_task(clone, weights, by_folder):
-    chosen = f"local/{weights}" if by_folder else f"local/{TINY}"
-    ran = run_hello(clone, "--model", chosen)
-    assert ran.returncode == 0, ran.stderr
-    assert len((clone / "workspace/hello.md").read_text().split()) >= 2
+@pytest.mark.parametrize("form", ["hub name", "folder", "file"])
+def test_the_embedded_model_makes_a_valid_call_and_its_engine_ends(project, weights, form):
+    file = prepare(TINY, None, Setup(print, print))
+    name = {"hub name": TINY, "folder": weights, "file": file}[form]
+    settings = "tools: {read_file: }\nbudget: {max_llm_calls: 1}"
+    project.write("harness.yaml", f"model: local/{name}\n{settings}")
+    project.write("workspace/door.txt", "The door is green.")
+    project.write("task.md", "Say hello to door.txt")
+    env = os.environ | {"TMPDIR": str(project.root)}
+    _, err = project.spawn("run", "task.md", env=env).communicate()
+    assert [event["tool"] for event in project.events("tool_started")] == ["read_file"], err
+    [reply] = project.events("model_reply")
+    assert reply["input_tokens"] > 0 and reply["cost_usd"] == 0
+    assert not list(project.root.glob("engine-*"))
 
-    (journal,) = clone.glob("logs/*/journal.jsonl")
-    events = logger.read(journal)
-    assert (events[0]["model"], events[-1]["outcome"]) == (chosen, "done")
-    assert ran.stdout.strip() == events[-1]["answer"].strip()
-    replies = of_type(events, "model_reply")
-    assert replies and all(e["input_tokens"] > 0 and e["cost_usd"] == 0 for e in replies)
+
+def test_the_embedded_model_is_held_to_the_form_of_a_rewrite(project):
+    project.write("harness.yaml", f"model: {{provider: local, name: {TINY}, max_tokens: 40}}")
+    project.write("workspace/a.py", "def one():\n    return 2\n")
+    project.task("Fix a.py.", done_means=["`grep 'return 1' a.py` passes"])
+    project.run(flags=["--yes", "--set", "budget.max_llm_calls=1"])
+    assert project.events("model_reply")[0]["rewrite"].lstrip().startswith("```")
+
+
+@pytest.mark.parametrize("name, cause", [("bad.gguf", "error"), ("other", "name a .gguf file")])
+def test_weights_that_cannot_be_loaded_are_bad_input(project, name, cause):
+    project.write("bad.gguf", "no weights")
+    project.write("other/config.json", '{"model_type": "qwen3"}')
+    ran = project.run(flags=["--model", f"local/{name}", "--yes"])
+    assert ran.code == 2 and cause in ran.err.partition("cannot load")[2]
 
 
 def test_a_folder_without_a_model_is_bad_input(clone):
@@ -144,23 +151,6 @@ def test_the_embedded_models_call_fits_a_schema_with_references(project):
     project.write("task.md", "Call turn.")
     _, err = project.spawn("run", "task.md").communicate()
     assert project.statuses() == ["ok"], err
-
-
-@pytest.mark.parametrize("tools", [[], [ANSWER_TOOL]], ids=["plain", "as a call"])
-def test_the_embedded_model_streams_the_answer_that_it_gives_whole(weights, tools, monkeypatch):
-    # Left to choose among tools, the tiny model would never answer.
-    monkeypatch.setattr(call_format, "next_calls", lambda *args, **options: [ANSWER_TOOL])
-    model = Embedded(ModelConfig(provider="local", name=weights), Secrets({}))
-    model.load(Setup(print, print, None))
-    messages = [{"role": "system", "content": "Be brief."}]
-    messages.append({"role": "user", "content": "What is the capital of France?"})
-    schemas = [{"function": tool} for tool in tools]
-    request = Request(messages, schemas, 80, Deadline(Clock(), None, Halt("error", "")))
-    pieces = []
-    whole = model.complete(request, pieces.append)
-    assert not pieces
-    assert model.complete(replace(request, stream=True), pieces.append) == whole
-    assert len(pieces) > 1 and "".join(pieces) == whole.message["content"]
 
 
 def free_port():
@@ -207,6 +197,7 @@ def serving(argv, env, folder, health_url):
 
 def use_ollama(project, address, **settings):
     model = {"provider": "ollama", "name": "tiny", "api_base": address, "max_tokens": 60}
+    model["grammar"] = False  # These tests are of native calls.
     project.configure(model=model | settings, tools={"read_file": None})
     project.write("task.md", "Read door.txt")
 
@@ -297,6 +288,7 @@ def llama_cpp(ollama, tmp_path_factory):
 
 def use_llama_cpp(project, address):
     model = {"name": "tiny", "api_base": address, "max_tokens": 60, "temperature": 0, "small": True}
+    model["grammar"] = False
     project.configure(model=model, tools={"read_file": None})
     project.write("task.md", "Read door.txt")
 
@@ -317,7 +309,7 @@ def test_llama_cpp_makes_a_native_call_and_reads_its_result(project, llama_cpp, 
 )
 def test_a_real_server_holds_the_reply_to_the_schema(project, request, use, served, client, stream):
     use(project, request.getfixturevalue(served))
-    project.configure(model={"grammar": True}, budget={"max_llm_calls": 1})
+    project.configure(model={"grammar": None}, budget={"max_llm_calls": 1})
     project.write("workspace/door.txt", "The door is green.")
     # With no worked example, and asked for words, only a grammar gets a call out of this model.
     project.write("task.md", "Say hello to door.txt")

@@ -8,9 +8,6 @@ proposer: |
   edit is made, reply with your hypothesis: one or two sentences on what you changed and why it
   should help.
 
-# This ends the proposer's prompt for a model with `small: true`.
-small: Make one change to {files} now.
-
 too_good: >-
   This gain may be too good to be true. Pass it only if the diff shows that the same work is
   still done, and that the value is measured as before.

@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 
 from harness.errors import InputError, ToolError
+from harness.models.failure import MAX_FILES
+from harness.models.small.adapter import rewrite_prompt
 from harness.runs.context import Context
 from harness.runs.services import Conversation
 
@@ -16,7 +18,6 @@ from .worker import Worker
 
 NOTE = "proposal"
 EDITING_TOOLS = {"write_file", "edit_file"}
-MAX_NAMED_FILES = 5
 
 
 def propose(
@@ -42,10 +43,9 @@ def _draft(worker: Worker, base: str, prompt: str, earlier_diffs: dict[str, str]
         tools=None,
         workspace=workspace,
     )
-    if conversation.model.is_small:  # Its adapter shows it the files that the prompt names.
-        names = list(filter(settings.may_change, worker.study.repository.files(base)))
-        files = " or ".join(names[:MAX_NAMED_FILES]) or "the editable files"
-        prompt += "\n\n" + prompts.data("prompts")["small"].format(files=files)
+    editable = list(filter(settings.may_change, worker.study.repository.files(base)))
+    if len(editable) <= MAX_FILES:
+        prompt = rewrite_prompt(conversation, prompt, editable) or prompt
     earlier_denials = len(context.unapproved())
     try:
         answer = conversation.ask(prompt, settings.proposer_timeout)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 from cli_mocks import Use, offline_clis
+from conftest import TINY
 from emoji_players import SCORES, TASK, Players, copy_task, flags, role_of
 
-from harness.models.embedded import TINY
 from tools.emoji_benchmark import cases, skill
 
 pytestmark = pytest.mark.real

@@ -122,11 +122,14 @@ def test_where_reads_are_not_recorded_all_output_is_withheld(lab, noatime):
     assert "withheld" in lab.run([]).err and "all is well" not in lab.told()
 
 
-def test_a_small_proposers_prompt_ends_with_the_names_of_the_editable_files(lab):
+def test_a_small_proposer_is_shown_the_files_and_writes_fenced_code(lab):
     lab.project.configure(model={"small": True})
-    lab.eara(source_files=["*.txt"])
-    lab.run(11)
-    assert lab.project.events("turn")[0]["text"].endswith("Make one change to value.txt now.")
+    lab.file("code.py", "def f():\n    return 1\n")
+    lab.eara(source_files=["code.py"])
+    lab.project.run("It is less.\n\n```python\ndef f():\n    return 0\n```")
+    assert "def f():\n    return 1" in lab.project.events("turn")[0]["text"]
+    wrote = next(e for e in lab.project.events("tool_result") if e["tool"] == "write_file")
+    assert "+    return 0" in wrote["content"]
 
 
 def test_the_history_leaves_out_what_was_only_claimed_and_a_bare_value(lab):

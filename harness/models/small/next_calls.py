@@ -5,10 +5,12 @@ little, so the grammar rules those replies out. The gate still judges every call
 """
 
 import json
+import re
+from pathlib import PurePosixPath
 from typing import Any
 
 from harness.history import Message
-from harness.models.prompts import files_named
+from harness.models.prompts import FOLDER_HOLDS, mentions
 
 Tool = dict[str, Any]  # name, description and parameters
 Call = tuple[str, dict[str, Any]]  # a tool's name, and the arguments
@@ -24,20 +26,31 @@ ANSWER_TOOL: Tool = {
 }
 
 
-def next_calls(
-    messages: list[Message], tools: list[Tool], require_call: bool, bar_repeats: bool
-) -> list[Tool]:
+def next_calls(messages: list[Message], tools: list[Tool], require_call: bool) -> list[Tool]:
     """Return the tools that the next reply may call, some with fewer paths to choose from."""
     choices = {tool["name"]: tool for tool in [*tools, ANSWER_TOOL]}
     if _takes_a_path(choices.get("read_file")):
         choices = _looking_first(choices, messages)
-    barred = []
-    if bar_repeats:  # At temperature 0, a model that has repeated itself once does so for ever.
-        barred.append(_repeated_tool(messages))
+    # At temperature 0, a model that has repeated itself once does so for ever.
+    barred = [_repeated_tool(messages)]
     if require_call:
         barred.append(ANSWER_TOOL["name"])
     allowed = [tool for name, tool in choices.items() if name not in barred]
     return allowed or list(choices.values())
+
+
+def files_named(system: str, task: str) -> list[str]:
+    """Those files of a system prompt's overview that the task names. A folder ends in a slash."""
+    overview = system.partition(FOLDER_HOLDS)[2].partition("\n")[0]
+    named = []
+    for quoted in re.findall(r'"(?:[^"\\]|\\.)*"', overview):
+        path = json.loads(quoted)
+        folder = path.rpartition("/")[0]
+        if not path.endswith("/") and mentions(task, PurePosixPath(path).name):
+            named.append(path)
+        elif folder and mentions(task, folder):
+            named.append(f"{folder}/")
+    return list(dict.fromkeys(named))
 
 
 def _looking_first(choices: dict[str, Tool], messages: list[Message]) -> dict[str, Tool]:

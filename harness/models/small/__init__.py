@@ -1,0 +1,1 @@
+"""All help for small models. `adapter.py` is the way in."""

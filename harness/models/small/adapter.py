@@ -1,0 +1,106 @@
+"""The adapter for a small model, embedded or behind a server.
+
+A request is either an attempt at a rewrite, or one call that a schema holds to what makes sense
+next. A server that refuses or ignores the schema is used without it.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from harness.deadline import Deadline
+from harness.events import Event
+from harness.model import Reply, Request
+from harness.models.adapter import RealAdapter
+from harness.models.prompts import SYSTEM_PROMPT
+from harness.models.reply_text import split_thought
+from harness.models.small import call_format
+from harness.models.small.next_calls import ANSWER_TOOL, next_calls
+from harness.models.small.rewrite import ROLE, Rewrite
+from harness.runner import Conversation
+
+NO_CHANGE = "I found nothing to change."
+
+
+def rewrite_prompt(
+    conversation: Conversation, task: str, names: Sequence[str], output: str = ""
+) -> str | None:
+    """If the model is small and these files are short, the prompt for a turn that rewrites them."""
+    if not isinstance(conversation.adapter, SmallAdapter):
+        return None
+    return conversation.adapter.rewrite.begin(conversation, task, names, output)
+
+
+class SmallAdapter(RealAdapter):
+    _streamed: str | None = None  # of a call that a schema holds
+
+    @cached_property
+    def rewrite(self) -> Rewrite:
+        return Rewrite()
+
+    @property
+    def _is_rewriting(self) -> bool:
+        """Once a write was refused, or the user has spoken, the model gets its tools back."""
+        is_first_reply = self.history.messages[-1]["role"] == "user"
+        return self.history.turns == self.rewrite.turn and is_first_reply
+
+    def request(self, tools: list[dict[str, Any]], max_tokens: int, deadline: Deadline) -> Request:
+        self._streamed = None
+        if self._is_rewriting:
+            text, pattern, sample = self.rewrite.next_request()
+            system = self.history.messages[0]["content"].replace(SYSTEM_PROMPT, ROLE)
+            messages = [{"role": "system", "content": system}, {"role": "user", "content": text}]
+            request = super().request([], max_tokens, deadline)
+            return replace(request, messages=messages, reply_pattern=pattern, sample=sample)
+
+        request = super().request(tools, max_tokens, deadline)
+        is_refused = "response_format" in self.history.target.refused_fields
+        if not tools or is_refused or self.model.config.grammar is False:
+            return request
+        self._streamed = ""
+        functions = [tool["function"] for tool in tools]
+        choices = next_calls(request.messages, functions, self.history.needs_call)
+        shown = [call_format.plainer(function) for function in (*functions, ANSWER_TOOL)]
+        return replace(
+            request,
+            tools=[{"type": "function", "function": function} for function in shown],
+            reply_schema=call_format.schema_of_one_call(choices),
+            require_call=False,  # The schema keeps both of these wishes.
+            forbid_parallel_calls=False,
+        )
+
+    def show(self, reservation: Event, text: str) -> None:
+        if self._streamed is not None:
+            shown = len(call_format.answer_so_far(self._streamed))
+            self._streamed += text
+            text = call_format.answer_so_far(self._streamed)[shown:]
+        if text:
+            super().show(reservation, text)
+
+    def read(self, reply: Reply, request: Request) -> dict[str, Any]:
+        message = reply.message or {}
+        thought, text = split_thought(message.get("content"))
+        if request.reply_pattern:
+            return self._read_rewrite(reply, request, text) | {"rewrite": text}
+        if request.reply_schema and (
+            said := call_format.parse(text, message.get("tool_calls", []))
+        ):
+            blocks = [{"type": "thinking", "thinking": thought}, {"text": said["content"]}]
+            reply = replace(reply, message={**message, **said, "content": blocks})
+        return super().read(reply, request)
+
+    def _read_rewrite(self, reply: Reply, request: Request, text: str) -> dict[str, Any]:
+        """A write ends the turn, since the check will judge it. No change is asked for again."""
+        call = self.rewrite.call_for(text)
+        if call is None and not self.history.unusable_replies:
+            return {**reply.usage(), "message": None, "problem": "unchanged", "broken": {}}
+        words = text.partition("```")[0].strip()
+        if call is None:
+            message = {"content": words or NO_CHANGE}
+            return super().read(replace(reply, message=message, finish="stop"), request)
+        tool, arguments = call
+        calls = [{"function": {"name": tool, "arguments": json.dumps(arguments)}}]
+        fields = super().read(replace(reply, message={"tool_calls": calls}, finish="stop"), request)
+        return fields | {"then_answer": words or f"I changed {arguments['path']}."}
