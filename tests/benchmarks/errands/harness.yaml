@@ -1,5 +1,5 @@
 # The errands as a batch. docs/measurements.md has the command.
-model: {small: true, grammar: true, temperature: 0, max_tokens: 400, timeout_seconds: 3600}
+model: {small: true, temperature: 0, max_tokens: 400, timeout_seconds: 3600}
 budget: {max_llm_calls: 12, max_wall_seconds: 3600}
 tools:
   read_file:
