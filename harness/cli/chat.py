@@ -142,7 +142,7 @@ class Chat:
             self._end_turn()
         elif self._session.news and isinstance(question := self._session.news[0], Question):
             self._session.news.popleft()
-            self._session.answer(Terminal().ask(question))
+            self._session.answer(question, Terminal().ask(question))
 
     def _take(self, text: str) -> None:
         self._screen.rich.print(Text(f"\n> {printable(text)}\n", "bold"))
@@ -294,5 +294,10 @@ def _prompt(secrets: Secrets) -> "PromptSession[str | None]":
         output.enable_cpr = False
     history = _History(own_folder() / "chat_history", secrets)
     return PromptSession(
-        history=history, key_bindings=keys, multiline=True, erase_when_done=True, output=output
+        history=history,
+        key_bindings=keys,
+        multiline=True,
+        erase_when_done=True,
+        enable_suspend=True,
+        output=output,
     )

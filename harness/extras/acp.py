@@ -216,7 +216,7 @@ class _Chat:
 
     async def _ask(self, question: Question) -> None:
         if not question.choices:  # The turn ends with the question, and the next prompt answers.
-            self.session.answer(Answer(BY_NOBODY))
+            self.session.answer(question, Answer(BY_NOBODY))
             return
         call = schema.ToolCallUpdate(tool_call_id=uuid.uuid4().hex, title=question.text)
         if question.subject and self._calls:
@@ -235,7 +235,7 @@ class _Chat:
             self.session.stop()
         else:
             choice = response.outcome.option_id
-            self.session.answer(Answer(choice if choice in question.choices else "no"))
+            self.session.answer(question, Answer(choice if choice in question.choices else "no"))
 
     async def _send(self, update: Any) -> None:
         await self._client.session_update(session_id=self.id, update=update)

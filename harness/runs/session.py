@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from harness.approval import BY_FLAG, AlwaysYes, Answer, Person, Question
+from harness.deadline import Deadline
 from harness.errors import Halt
 from harness.events import Event
 from harness.runs.handle import Around, RunHandle
@@ -39,8 +40,9 @@ class Session(Person):
         self._options, self._environment, self._around = options, environment, around
         self._speaker = ThreadPoolExecutor(1)  # A run that is ending keeps a message waiting.
         self._speaking: Future[None] | None = None
-        self._answer: Future[Answer] = Future()
-        self._is_stopped = False
+        self._asked: tuple[Question | None, Future[Answer]] = (None, Future())
+        self._deadline: Deadline | None = None
+        self._is_stopped = False  # perhaps before the turn has a deadline to end
         self._warnings: set[str] = set()
         self._weights: object = None
         self.plan: Plan = prepare(options, environment)
@@ -75,8 +77,8 @@ class Session(Person):
 
     def stop(self) -> None:
         self._is_stopped = True
-        if self.handle and self.handle.is_running:
-            self.handle.stop()
+        if self._deadline:
+            self._deadline.end(Halt("interrupted", "stopped on request"))
 
     def close(self) -> None:
         """End the turn that is under way, and wait until its report is written."""
@@ -104,9 +106,12 @@ class Session(Person):
         if self.handle:
             self.handle.options = new
 
-    def answer(self, answer: Answer) -> None:
-        with suppress(InvalidStateError):  # The turn has ended meanwhile.
-            self._answer.set_result(answer)
+    def answer(self, question: Question, answer: Answer) -> None:
+        """If that question's turn has ended meanwhile, the answer counts for no other."""
+        asked, waiting = self._asked
+        if asked is question:
+            with suppress(InvalidStateError):
+                waiting.set_result(answer)
 
     # The run's threads call the rest.
 
@@ -114,7 +119,7 @@ class Session(Person):
         if self.approves_all and AlwaysYes().ask(question).choice == BY_FLAG:
             return Answer(BY_FLAG)
         answer: Future[Answer] = Future()
-        self._answer = answer
+        self._asked = (question, answer)
         self.news.append(question)
         return answer.result()
 
@@ -130,11 +135,12 @@ class Session(Person):
             self.news.append(event)
 
         services.journal.subscribe(note)
+        self._deadline = services.deadline
         if self._is_stopped:
-            services.deadline.end(Halt("interrupted", "stopped on request"))
+            self.stop()
         try:
             with self._around(services):
                 yield
         finally:
             with suppress(InvalidStateError):
-                self._answer.set_exception(Halt("interrupted", "the run has ended"))
+                self._asked[1].set_exception(Halt("interrupted", "the run has ended"))
