@@ -39,7 +39,7 @@ class DaskBackend(Backend):
         self._is_closed = False
 
     def executor(self, worker: int) -> RemoteExecutor:
-        data = str(self.study.settings.source)  # Linked data has the same path there as here.
+        data = shlex.quote(str(self.study.settings.source))  # It has the same path there as here.
         machine = DaskMachine(self, self._take_address(worker), self.home, data)
         return RemoteExecutor(self.study, machine, worker)
 
