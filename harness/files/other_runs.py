@@ -21,6 +21,11 @@ FOLDER = Path(f"/tmp/agent-harness-commands-{os.geteuid()}")
 SLACK_NANOSECONDS = 30_000_000  # A file's times lag behind the clock.
 
 
+def identity(run_folder: Path) -> str:
+    """A name for a run on this machine. A moved project keeps it, and a copy gets another."""
+    return f"{run_folder.name}-{run_folder.stat().st_ino}"
+
+
 class Mailbox:
     """Its first line says who watches which folder. Each other line names what a run changed."""
 

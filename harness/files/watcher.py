@@ -19,7 +19,6 @@ from harness.files.record import Content, Recorder, describe, diff_of
 from harness.files.snapshot import Check, Difference, Snapshot
 from harness.files.store import Store, saving
 from harness.files.version import Version, content_at
-from harness.runs import liveness
 from harness.workspace import Workspace
 
 MAX_DIFFS = 200  # for one command; further files are only named
@@ -37,7 +36,7 @@ class Watcher:
         copies = Store(recorder.run_folder, f"snapshot-{number}")
         self._snapshot = Snapshot(workspace, copies)
         self._heartbeat = copies.file.with_suffix(".alive")
-        name = f"{liveness.identity(recorder.run_folder)}-{number}"
+        name = f"{other_runs.identity(recorder.run_folder)}-{number}"
         self._mailbox = other_runs.Mailbox(name, self._run, workspace)
         self._commands = 0
 

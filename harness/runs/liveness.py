@@ -41,11 +41,6 @@ def _try_lock(file: IO[str], kind: int) -> bool:
     return True
 
 
-def identity(folder: Path) -> str:
-    """A name for the run's processes. A moved project keeps it, and a copy gets another."""
-    return f"{folder.name}-{folder.stat().st_ino}"
-
-
 def stop_request(folder: Path) -> Path:
     """Return the file that asks a run to stop.
 

@@ -10,7 +10,7 @@ from typing import Self
 from harness.deadline import Clock, wait_until
 from harness.errors import InputError
 from harness.events import Event, ending_of, latest_header, of_type
-from harness.files import patch, watcher
+from harness.files import other_runs, patch, watcher
 from harness.files.record import Recorder
 from harness.files.secrets import Secrets
 from harness.files.store import Store, saving
@@ -157,7 +157,7 @@ class RecordedRun:
     def planning_undo(self, environment: Mapping[str, str], last: bool = False) -> Iterator[Undo]:
         """Hold the run's lock, and give what `undo` would do. Raises Halt if the disk is full."""
         with saving(), liveness.owning(self.folder), closing(Store(self.folder)) as store:
-            processes = Processes(liveness.identity(self.folder), Secrets({}), Sandbox())
+            processes = Processes(other_runs.identity(self.folder), Secrets({}), Sandbox())
             processes.end_leftovers()
             processes.remove_placeholders(Workspace.from_journal(self.header["workspace"]))
             self.clear_up(environment)

@@ -15,6 +15,7 @@ from harness.approval import Message, Person
 from harness.budget import Limits
 from harness.deadline import Deadline
 from harness.events import Event
+from harness.files import other_runs
 from harness.files.changes import Changes
 from harness.files.secrets import MARK
 from harness.formats.config import ModelSpec
@@ -27,7 +28,6 @@ from harness.models.small.adapter import SmallAdapter
 from harness.models.transcript import Transcript
 from harness.models.visible_files import VisibleFiles
 from harness.run import Run
-from harness.runs import liveness
 from harness.runs.output import line_stream
 from harness.runs.plan import Plan
 from harness.sandbox import hints
@@ -98,7 +98,7 @@ class Services(Run):
         # What a rule keeps from read_file is hidden from commands too.
         withholds = partial(plan.policy.withholds, "read_file")
         self.processes = Processes(
-            liveness.identity(folder),
+            other_runs.identity(folder),
             plan.secrets,
             plan.sandbox,
             withholds if plan.policy.has_path_rules("read_file") else None,
