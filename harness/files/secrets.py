@@ -31,7 +31,7 @@ _SECRET_WORD = re.compile(
     r"(?<![a-z])(secret|credential|password|token|key|pem|ssh|aws)s?(?![a-z])"
 )
 _SURROGATE = re.compile("[\ud800-\udfff]")
-MARK = "[redacted]"
+REDACTED = "[redacted]"
 MAX_SETTINGS_BYTES = 64_000
 SHORTEST_SECRET = 8  # Redacting a shorter value would garble ordinary text.
 
@@ -72,7 +72,7 @@ class Secrets:
 
     def note_marks_in(self, past: object) -> None:
         """A mark that the model saw before the run was interrupted may stand for a key too."""
-        if self.keys and MARK in json.dumps(past):
+        if self.keys and REDACTED in json.dumps(past):
             self.has_redacted = True
 
     def is_in(self, text: str) -> bool:
@@ -114,7 +114,7 @@ class Secrets:
         if found[0] in self._own_paths:
             return found[0]
         self.has_redacted = True
-        return MARK
+        return REDACTED
 
 
 def _secrets_in(name: str, value: str) -> list[str]:

@@ -17,6 +17,7 @@ from harness.errors import why_not_written
 from harness.events import Event, latest_header, of_type
 from harness.files import git, patch, tree, writing
 from harness.files.record import History, histories, version_in
+from harness.files.secrets import REDACTED
 from harness.files.store import Store
 from harness.files.version import Version, content_at
 
@@ -76,7 +77,7 @@ class Undo:
         if any("with_ignored" not in event for event in of_type(events, "snapshot")):
             for event in of_type(events, "files_touched"):
                 for file in (self._root / name for name in event["names"]):
-                    is_named = file not in self._files and "[redacted]" not in str(file)
+                    is_named = file not in self._files and REDACTED not in str(file)
                     if is_named and not os.path.lexists(file):
                         self.lost[file] = "the release that made this run did not save it"
 

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from harness.deadline import Deadline
 from harness.errors import ModelError, ModelFailure
 from harness.events import Event
-from harness.files.secrets import MARK
+from harness.files.secrets import REDACTED
 from harness.history import Message
 from harness.logger import Journal
 from harness.model import Adapter, Remedy, Reply, Request
@@ -102,6 +102,6 @@ class RealAdapter(Adapter):
 
     def answer(self) -> str:
         recorded, said = super().answer(), self._unredacted.get("content")
-        if said and MARK in recorded and self._host.journal.redact(said) == recorded:
+        if said and REDACTED in recorded and self._host.journal.redact(said) == recorded:
             return said
         return recorded

@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 
 from harness.events import Event
-from harness.files.secrets import MARK
+from harness.files.secrets import REDACTED
 from harness.history import History, Message
 from harness.model import size_of
 from harness.models.target import Target
@@ -143,7 +143,7 @@ class Transcript(History):
     def _refuse_redacted_calls(self) -> None:
         """A call runs as it was made or not at all, and the journal holds no key that was in it."""
         for call in self.open_calls():
-            if MARK in json.dumps(call.arguments):
+            if REDACTED in json.dumps(call.arguments):
                 call.broken = call.broken or NOT_AS_MADE
 
     def add(self, message: Message) -> None:

@@ -17,7 +17,7 @@ from harness.deadline import Deadline
 from harness.events import Event
 from harness.files import other_runs
 from harness.files.changes import Changes
-from harness.files.secrets import MARK
+from harness.files.secrets import REDACTED
 from harness.formats.config import ModelSpec
 from harness.formats.tool_files import LoadedTool
 from harness.logger import Journal
@@ -38,8 +38,8 @@ from harness.workspace import Workspace
 
 SHELL = "run_shell"
 WRITES_THE_MARK = (
-    f"{MARK} stands for a secret that was hidden from you, and this call would put the mark in its"
-    " place, so it did not run; change only the text around the mark, as edit_file can"
+    f"{REDACTED} stands for a secret that was hidden from you, and this call would put the mark in"
+    " its place, so it did not run; change only the text around the mark, as edit_file can"
 )
 
 
@@ -237,7 +237,7 @@ class Services(Run):
 
     def problem_with(self, tool: str, arguments: str) -> str | None:
         """Why a call must not run, if it would write the mark that stands for a key."""
-        if self.secrets.has_redacted and MARK in arguments and not self.is_read_only(tool):
+        if self.secrets.has_redacted and REDACTED in arguments and not self.is_read_only(tool):
             return WRITES_THE_MARK
         return None
 
