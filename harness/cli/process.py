@@ -10,7 +10,7 @@ from contextlib import contextmanager, redirect_stdout
 from harness.deadline import Deadline
 from harness.errors import Halt
 from harness.runs.services import Services
-from harness.sandbox.processes import MARK
+from harness.sandbox.processes import JOB_VARIABLE
 
 STDOUT, STDERR = 1, 2
 
@@ -82,10 +82,10 @@ def owned_by(services: Services) -> Iterator[None]:
 
     services.export_settings = export
     # What a user's program or tool starts by itself inherits this mark.
-    os.environ[MARK] = services.processes.new_mark()
+    os.environ[JOB_VARIABLE] = services.processes.new_job()
     try:
         with redirect_stdout(services.output):
             yield
     finally:
-        for name in (MARK, *exported):
+        for name in (JOB_VARIABLE, *exported):
             os.environ.pop(name, None)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from harness.errors import ToolError
 from harness.files import placeholders
-from harness.sandbox.survey import is_own
+from harness.sandbox.sensitive import is_own
 from harness.sandbox.view import View, is_below, outermost, real
 
 TMP = Path("/tmp")

@@ -13,8 +13,8 @@ from harness.files.tree import installations_lacking
 from harness.sandbox import bubblewrap, git, stand_ins, toolchains
 from harness.sandbox.outside import Outside
 from harness.sandbox.run_temp import RunTemp
+from harness.sandbox.sensitive import Findings, Scanner, Withholds
 from harness.sandbox.settings import WAYS, Sandbox
-from harness.sandbox.survey import Findings, Survey, Withholds
 from harness.sandbox.view import View, is_below, outermost, real
 from harness.workspace import Workspace, is_secret_name
 
@@ -43,7 +43,7 @@ class Confinement:
         self._sandbox = sandbox
         self._temp = temp
         self._environment = environment
-        self._survey = Survey(withholds)
+        self._scanner = Scanner(withholds)
         self.home = Path(environment.get("HOME") or Path.home())
         self._lock = threading.Lock()
         self._outside: dict[tuple[Path, str], Outside] = {}
@@ -96,7 +96,7 @@ class Confinement:
     def sweep(self, workspace: Workspace) -> None:
         """Remove the placeholders that a killed run left behind."""
         paths = [*workspace.protected, *workspace.hidden]
-        for repository in self._survey.of(workspace.root, workspace).repositories:
+        for repository in self._scanner.scan(workspace.root, workspace).repositories:
             for folder in git.folders_in(repository):
                 paths += git.controls(folder)
         placeholders.sweep(map(real, paths))
@@ -142,11 +142,11 @@ class Confinement:
         cleanup: ExitStack,
     ) -> list[Path]:
         """Fill in what is protected and hidden. Returns the files with secret names."""
-        found = self._survey.of(workspace.root, workspace)
+        found = self._scanner.scan(workspace.root, workspace)
         cleanup.callback(self._note_what_it_made, workspace, found)
         secret_files = found.secret_files + outside.repository.secrets
         for folder in searched:
-            secret_files += self._survey.of(folder, workspace).secret_files
+            secret_files += self._scanner.scan(folder, workspace).secret_files
         protected = list(workspace.protected)
         hidden = [*found.withheld, *(found.unreadable - self._made)]
         for path in workspace.hidden:
@@ -203,7 +203,7 @@ class Confinement:
                         link.symlink_to(path)
 
     def _note_what_it_made(self, workspace: Workspace, before: Findings) -> None:
-        after = self._survey.of(workspace.root, workspace)
+        after = self._scanner.scan(workspace.root, workspace)
         earlier = before.repositories | before.unreadable
         now = after.repositories | after.unreadable
         self._made -= earlier - now

@@ -21,8 +21,8 @@ from harness.sandbox import hints, redirect, shell, toolchains
 from harness.sandbox.capture import Capture, open_log
 from harness.sandbox.confinement import Command, Confinement
 from harness.sandbox.run_temp import RunTemp
+from harness.sandbox.sensitive import Withholds
 from harness.sandbox.settings import Sandbox
-from harness.sandbox.survey import Withholds
 from harness.sandbox.view import View
 from harness.workspace import Workspace
 
@@ -31,7 +31,7 @@ MAX_ANSWER_CHARS = 10_000_000  # for what the sandbox asks of git
 ANSWER_SECONDS = 10
 GRACE_SECONDS = 0.2  # A process gets this long between SIGTERM and SIGKILL.
 # Children inherit this variable, so it finds even one that has left its process group.
-MARK = "HARNESS_JOB"
+JOB_VARIABLE = "HARNESS_JOB"
 # Nobody is at the keyboard, so editors fail at once and pagers do not wait.
 NO_PROMPTS = {
     "EDITOR": "false",
@@ -155,7 +155,7 @@ class Processes:
         env = self.environment()
         if self._sandbox.mode == "off":
             return env
-        passed = {*NO_PROMPTS, MARK, *self._sandbox.pass_env}
+        passed = {*NO_PROMPTS, JOB_VARIABLE, *self._sandbox.pass_env}
         allowed = toolchains.variables(env, network or self._sandbox.network)
         return allowed | {name: env[name] for name in passed & env.keys()}
 
@@ -235,15 +235,15 @@ class Processes:
             return Finished(code, output.text(), errors.text())
 
     def environment(self) -> dict[str, str]:
-        """Build a child's environment: no API keys, no prompts, and a mark to find it by."""
+        """Build a child's environment: no API keys, no prompts, and a job to find it by."""
         env = self._secrets.child_env(self._sandbox.pass_env) | NO_PROMPTS
         # Add our own Python's folder, because under cron no virtual environment is active.
         env["PATH"] = env.get("PATH", os.defpath) + os.pathsep + os.path.dirname(sys.executable)
-        env[MARK] = self.new_mark()
+        env[JOB_VARIABLE] = self.new_job()
         return env
 
-    def new_mark(self) -> str:
-        """A value for the variable MARK. A process that has it ends with the run."""
+    def new_job(self) -> str:
+        """A value for JOB_VARIABLE. A process that has it ends with the run."""
         self._may_have_children = True
         return f"{self._run_id}/{next(self._jobs)}/"
 
@@ -259,7 +259,7 @@ class Processes:
     ) -> Iterator["subprocess.Popen[bytes]"]:
         """Start a process. It ends, with all that it started, when the block or the run does."""
         whole_env = (self.environment() if inherit else {}) | {"PWD": str(cwd), **(env or {})}
-        job = whole_env[MARK]
+        job = whole_env[JOB_VARIABLE]
         process = subprocess.Popen(
             argv,
             bufsize=0,
@@ -314,7 +314,7 @@ def _end(processes: "list[subprocess.Popen[bytes]]", job: str) -> None:
     for signal_number in (signal.SIGTERM, signal.SIGKILL):
         groups = [-process.pid for process in processes]  # A negative id means the whole group.
         found = False
-        for pid in groups + _marked(job):
+        for pid in groups + _pids_of(job):
             with suppress(OSError):
                 os.kill(pid, signal_number)
                 found = True
@@ -340,13 +340,13 @@ def _group_lives(group: int) -> bool:
     return False
 
 
-def _marked(job: str) -> list[int]:
-    """Find the processes whose mark starts with `job`. This needs /proc, and so Linux."""
-    mark = f"\0{MARK}={job}".encode()
+def _pids_of(job: str) -> list[int]:
+    """Find the processes whose job starts with `job`. This needs /proc, and so Linux."""
+    entry = f"\0{JOB_VARIABLE}={job}".encode()
     pids = []
     for pid in _all_pids():
         with suppress(OSError), open(f"/proc/{pid}/environ", "rb", buffering=0) as variables:
-            if mark in b"\0" + variables.read():
+            if entry in b"\0" + variables.read():
                 pids.append(pid)
     return pids
 

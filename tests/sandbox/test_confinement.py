@@ -13,7 +13,7 @@ from shell_bench import Bench
 
 from harness.deadline import in_background
 from harness.errors import Halt
-from harness.sandbox import run_temp, survey
+from harness.sandbox import run_temp, sensitive
 
 pytestmark = pytest.mark.real
 OWN = ("harness.yaml", "tools", "deep/er/notes.md")
@@ -184,7 +184,7 @@ def test_folders_nested_very_deep_stop_no_command(bench):
 
 
 def test_an_unchanged_folder_is_listed_once_and_a_changed_one_again(bench, monkeypatch):
-    monkeypatch.setattr(survey, "SETTLED_NANOSECONDS", -1)
+    monkeypatch.setattr(sensitive, "SETTLED_NANOSECONDS", -1)
     bench.as_user("mkdir a b")
     bench.output("true")
     listed = []

@@ -32,14 +32,14 @@ class _Listing(Findings):
     folders: list[str] = field(default_factory=list)
 
 
-class Survey:
+class Scanner:
     """Walks a folder around every command, and lists again only the subfolders that changed."""
 
     def __init__(self, withholds: Withholds | None) -> None:
         self._withholds = withholds
         self._listings: dict[str, _Listing] = {}
 
-    def of(self, top: Path, workspace: Workspace) -> Findings:
+    def scan(self, top: Path, workspace: Workspace) -> Findings:
         findings = Findings()
         hidden = set(map(str, workspace.hidden))
         waiting = [(str(top), 0)]
