@@ -145,7 +145,7 @@ class Checks(Evaluator):
         is_granted: bool = False,
     ) -> Finished:
         services = self._services
-        return services.processes.shell(
+        return services.shell.run(
             criterion.subject,
             workspace,
             services.deadline,

@@ -205,7 +205,7 @@ class Context:
         """Run a model's command in the workspace, in the sandbox. A person may grant `network`."""
         workspace = self._caller.workspace
         with self._services.watching(workspace):
-            return self._services.processes.shell(
+            return self._services.shell.run(
                 command,
                 workspace,
                 self.deadline,
@@ -226,7 +226,7 @@ class Context:
         """Run a command that the user wrote. In the sandbox, it also sees the paths it names."""
         options["stderr_apart"] = stderr_apart
         with self._services.watching(workspace):
-            return self._services.processes.shell(
+            return self._services.shell.run(
                 command, workspace, self.deadline, timeout, by_model=False, **options
             )
 

@@ -20,6 +20,7 @@ from harness.runs import inbox, liveness
 from harness.runs.journals import is_program, last_turn, open_question
 from harness.runs.plan import Plan
 from harness.runs.project import FileName, Project
+from harness.sandbox.confinement import remove_placeholders
 from harness.sandbox.processes import Processes
 from harness.sandbox.settings import Sandbox
 from harness.text import clip, one_line
@@ -159,7 +160,7 @@ class RecordedRun:
         with saving(), liveness.owning(self.folder), closing(Store(self.folder)) as store:
             processes = Processes(other_runs.identity(self.folder), Secrets({}), Sandbox())
             processes.end_leftovers()
-            processes.remove_placeholders(Workspace.from_journal(self.header["workspace"]))
+            remove_placeholders(Workspace.from_journal(self.header["workspace"]))
             self.clear_up(environment)
             self._mark_changes_of_other_runs()
             yield Undo(store, self.events, last_turn(self.events) if last else 0)

@@ -33,6 +33,7 @@ from harness.runs.plan import Plan
 from harness.sandbox import hints
 from harness.sandbox.processes import Processes
 from harness.sandbox.settings import CURES
+from harness.sandbox.shell import Shell
 from harness.tools import Call, Tool, Verdict
 from harness.workspace import Workspace
 
@@ -95,10 +96,11 @@ class Services(Run):
         self.secrets = plan.secrets
         self.allowed_tools = list(plan.allowed)
         self._make_context = make_context
+        self.processes = Processes(other_runs.identity(folder), plan.secrets, plan.sandbox)
         # What a rule keeps from read_file is hidden from commands too.
         withholds = partial(plan.policy.withholds, "read_file")
-        self.processes = Processes(
-            other_runs.identity(folder),
+        self.shell = Shell(
+            self.processes,
             plan.secrets,
             plan.sandbox,
             withholds if plan.policy.has_path_rules("read_file") else None,

@@ -34,6 +34,7 @@ from harness.runs.inbox import Inbox
 from harness.runs.plan import Plan
 from harness.runs.recorded import record_unseen_changes
 from harness.runs.services import Services
+from harness.sandbox.confinement import remove_placeholders
 from harness.version import __version__
 
 LAST_LOOK_SECONDS = 0.5
@@ -111,7 +112,7 @@ def _begin(services: Services) -> None:
     past = list(journal.events)
     if past:
         services.processes.end_leftovers()
-    services.processes.remove_placeholders(plan.workspace)
+    remove_placeholders(plan.workspace)
     if past and _task_was_edited(plan, past):
         task = prompts.task_prompt(plan.core_task(), plan.model)
         inbox.leave(services.folder, plan.secrets.redact(f"{prompts.TASK_EDITED}\n\n{task}"))

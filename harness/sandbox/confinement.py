@@ -93,14 +93,6 @@ class Confinement:
         refreshed = [view.place_of(file) for file in tracked if file in view.stand_ins]
         return [*wrapper(), *stand_ins.refreshing(refreshed)], view
 
-    def sweep(self, workspace: Workspace) -> None:
-        """Remove the placeholders that a killed run left behind."""
-        paths = [*workspace.protected, *workspace.hidden]
-        for repository in self._scanner.scan(workspace.root, workspace).repositories:
-            for folder in git.folders_in(repository):
-                paths += git.controls(folder)
-        placeholders.sweep(map(real, paths))
-
     def _outside_of(self, command: Command) -> Outside:
         workspace = command.workspace
         key = (workspace.root, command.env["PATH"])
@@ -213,3 +205,12 @@ class Confinement:
             holds_guarded = any(inner.is_relative_to(path) for inner in guarded)
             if not holds_guarded and not is_below(path, [*workspace.protected, *guarded]):
                 self._made.add(path)
+
+
+def remove_placeholders(workspace: Workspace) -> None:
+    """Remove what the sandbox of a killed run left in the workspace."""
+    paths = [*workspace.protected, *workspace.hidden]
+    for repository in Scanner(None).scan(workspace.root, workspace).repositories:
+        for folder in git.folders_in(repository):
+            paths += git.controls(folder)
+    placeholders.sweep(map(real, paths))

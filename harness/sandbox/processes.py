@@ -7,28 +7,19 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from harness.deadline import POLL_SECONDS, Deadline
-from harness.errors import InputError, ToolError
-from harness.files import tree
 from harness.files.secrets import Secrets
-from harness.sandbox import hints, redirect, shell, toolchains
 from harness.sandbox.capture import Capture, open_log
-from harness.sandbox.confinement import Command, Confinement
 from harness.sandbox.run_temp import RunTemp
-from harness.sandbox.sensitive import Withholds
 from harness.sandbox.settings import Sandbox
-from harness.sandbox.view import View
-from harness.workspace import Workspace
 
 MAX_OUTPUT_CHARS = 16_000
-MAX_ANSWER_CHARS = 10_000_000  # for what the sandbox asks of git
-ANSWER_SECONDS = 10
 GRACE_SECONDS = 0.2  # A process gets this long between SIGTERM and SIGKILL.
 # Children inherit this variable, so it finds even one that has left its process group.
 JOB_VARIABLE = "HARNESS_JOB"
@@ -56,140 +47,20 @@ class Finished:
 
 
 class Processes:
-    """Starts the child processes of one run, and sees to it that they end."""
+    """Starts the child processes of one run, and sees to it that they end and leave nothing."""
 
-    def __init__(
-        self,
-        run_id: str,
-        secrets: Secrets,
-        sandbox: Sandbox,
-        withholds: Withholds | None = None,
-        ask_for_grant: Callable[[str, str], str | None] = lambda needed, command: (
-            "nobody can be asked"
-        ),
-    ) -> None:
-        """`ask_for_grant(needed, command)` returns why that is not granted, unless it is."""
-        self._ask_for_grant = ask_for_grant
-        self._run_id = run_id
+    def __init__(self, run_id: str, secrets: Secrets, sandbox: Sandbox) -> None:
+        self.run_id = run_id
         self._secrets = secrets
-        self._sandbox = sandbox
-        self._withholds = withholds
+        self._pass_env = sandbox.pass_env
         self._jobs = itertools.count(1)
         self._may_have_children = False  # The search for them reads all of /proc, which is slow.
         self._alive: dict[str, subprocess.Popen[bytes]] = {}
-        self._temp = RunTemp(run_id)
-        self._confinement = Confinement(sandbox, self._temp, secrets.inherited, withholds)
+        self.temp = RunTemp(run_id)
         self._cleanups: set[ExitStack] = set()  # one for each command that is running
 
-    def shell(
-        self,
-        command: str,
-        workspace: Workspace,
-        deadline: Deadline,
-        timeout: float | None,
-        *,
-        by_model: bool,
-        stderr_apart: bool = False,
-        env: Mapping[str, str] | None = None,
-        log: Path | None = None,
-        network: bool = False,
-        is_granted: bool = False,
-        fresh: bool = False,
-    ) -> Finished:
-        """Run a command line in the sandbox. Plain words reach the program as a rule read them.
-
-        `env` adds variables. The whole output, redacted, is appended to `log` as it arrives.
-        If it needs more than the sandbox allows, a person is asked, unless it `is_granted`.
-        A `fresh` command gets a /tmp and a home folder that no other command has used.
-        """
-        deadline.check()
-        needed = None if is_granted else self._sandbox.grant_needed(network)
-        if needed and (refusal := self._ask_for_grant(needed, command)):
-            raise ToolError(refusal) if by_model else InputError(f"`{command}`: {refusal}")
-        whole_env = self._command_environment(network) | dict(env or {})
-
-        def output_of(question: list[str]) -> str:
-            return self._exact_output(question, workspace.root, whole_env, deadline)
-
-        view = None
-        with self._cleanup() as cleanup:
-            wrapper: list[str] = []
-            if self._sandbox.way:
-                confinement = self._confinement
-                if fresh:
-                    temp = RunTemp(self._run_id)
-                    cleanup.callback(temp.remove, tree.remove)
-                    confinement = Confinement(
-                        self._sandbox, temp, self._secrets.inherited, self._withholds
-                    )
-                confined = Command(command, workspace, whole_env, by_model, network)
-                wrapper, view = confinement.around(confined, cleanup, output_of)
-            if workspace.original and not self._sandbox.mounts:
-                command = redirect.to_the_copy(command, whole_env, workspace, self._temp, cleanup)
-            argv = wrapper + self._shell_for(command)
-            finished = self.run(
-                argv,
-                workspace.root,
-                deadline,
-                timeout,
-                env=whole_env,
-                inherit=False,
-                stderr_apart=stderr_apart,
-                log=log,
-            )
-        if finished.code is not None and finished.code < 0:
-            # Bash lets its last command take its place. Report a signal as a shell would have.
-            return replace(finished, code=128 - finished.code)
-        if view and finished.code != 0:
-            return self._with_hints(finished, command, view, whole_env, stderr_apart)
-        return finished
-
-    def _shell_for(self, command: str) -> list[str]:
-        source = shell.source_of(command)
-        if len(source) > shell.LONGEST_ARGUMENT:
-            return [*shell.program(), self._confinement.inside(self._temp.file_with(source))]
-        return [*shell.program(), "-c", "--", os.fsdecode(source)]
-
-    def _command_environment(self, network: bool) -> dict[str, str]:
-        """Only what is allowed, unless the user has turned the sandbox off."""
-        env = self.environment()
-        if self._sandbox.mode == "off":
-            return env
-        passed = {*NO_PROMPTS, JOB_VARIABLE, *self._sandbox.pass_env}
-        allowed = toolchains.variables(env, network or self._sandbox.network)
-        return allowed | {name: env[name] for name in passed & env.keys()}
-
-    def _with_hints(
-        self, finished: Finished, command: str, view: View, env: Mapping[str, str], apart: bool
-    ) -> Finished:
-        withheld = {*self._secrets.inherited, *self._secrets.from_file} - env.keys()
-        text = f"{command}\n{finished.output}\n{finished.errors}"
-        found = hints.for_a_failure(text, view, self._confinement.home, withheld)
-        if not found:
-            return finished
-        note = self._secrets.redact(f"[sandbox: {'; '.join(found)}]\n")
-        if apart:
-            return replace(finished, errors=f"{finished.errors.rstrip()} {note}".lstrip())
-        return replace(finished, output=f"{finished.output.rstrip()}\n{note}".lstrip())
-
-    def _exact_output(
-        self, argv: list[str], cwd: Path, env: Mapping[str, str], deadline: Deadline
-    ) -> str:
-        finished = self.run(
-            argv,
-            cwd,
-            deadline,
-            ANSWER_SECONDS,
-            env=env,
-            inherit=False,
-            stderr_apart=True,
-            max_chars=MAX_ANSWER_CHARS,
-            redact=False,
-        )
-        return finished.output
-
     @contextmanager
-    def _cleanup(self) -> Iterator[ExitStack]:
+    def cleanup(self) -> Iterator[ExitStack]:
         """Collect what is to be undone when the block ends, or when the run does if sooner."""
         with ExitStack() as cleanup:
             self._cleanups.add(cleanup)
@@ -236,7 +107,7 @@ class Processes:
 
     def environment(self) -> dict[str, str]:
         """Build a child's environment: no API keys, no prompts, and a job to find it by."""
-        env = self._secrets.child_env(self._sandbox.pass_env) | NO_PROMPTS
+        env = self._secrets.child_env(self._pass_env) | NO_PROMPTS
         # Add our own Python's folder, because under cron no virtual environment is active.
         env["PATH"] = env.get("PATH", os.defpath) + os.pathsep + os.path.dirname(sys.executable)
         env[JOB_VARIABLE] = self.new_job()
@@ -245,7 +116,7 @@ class Processes:
     def new_job(self) -> str:
         """A value for JOB_VARIABLE. A process that has it ends with the run."""
         self._may_have_children = True
-        return f"{self._run_id}/{next(self._jobs)}/"
+        return f"{self.run_id}/{next(self._jobs)}/"
 
     @contextmanager
     def started(
@@ -285,14 +156,10 @@ class Processes:
     def end_all(self) -> None:
         """End every child, and remove the run's /tmp."""
         if self._may_have_children:
-            _end(list(self._alive.values()), f"{self._run_id}/")
+            _end(list(self._alive.values()), f"{self.run_id}/")
         for cleanup in list(self._cleanups):
             cleanup.pop_all().close()
-        self._temp.remove(tree.remove)
-
-    def remove_placeholders(self, workspace: Workspace) -> None:
-        """Remove what the sandbox of a killed run left in the workspace."""
-        self._confinement.sweep(workspace)
+        self.temp.remove()
 
 
 def _wait(

@@ -4,11 +4,10 @@ import hashlib
 import os
 import tempfile
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from harness.files import folder_locks
+from harness.files import folder_locks, tree
 from harness.files.writing import write_atomically
 
 PARENT = Path("/tmp")  # This is not $TMPDIR, which the commands of another run might see.
@@ -42,7 +41,7 @@ class RunTemp:
                 path.chmod(mode)
         return path
 
-    def remove(self, remove_tree: Callable[[Path], None]) -> None:
+    def remove(self) -> None:
         """Remove this run's folder, and those that killed runs of the same user left behind."""
         with self._lock:
             if self._share is not None:
@@ -51,4 +50,4 @@ class RunTemp:
         for folder in PARENT.glob(f"{PREFIX}*"):
             with folder_locks.unused(folder) as is_unused, suppress(OSError):
                 if is_unused and folder.lstat().st_uid == os.geteuid():
-                    remove_tree(folder)
+                    tree.remove(folder)

@@ -1,4 +1,4 @@
-"""Commands run straight through `Processes`, in a workspace that the test made."""
+"""Commands run straight through `Shell`, in a workspace that the test made."""
 
 import os
 import subprocess
@@ -11,6 +11,7 @@ from harness.errors import Halt
 from harness.files.secrets import Secrets
 from harness.sandbox.processes import Processes
 from harness.sandbox.settings import Sandbox
+from harness.sandbox.shell import Shell
 from harness.workspace import Workspace
 
 
@@ -24,7 +25,9 @@ class Bench:
         sandbox = Sandbox(mode, **settings)
         if mode != "off":
             sandbox = sandbox.with_a_way(self.env["PATH"], root)
-        self.processes = Processes(self.id, Secrets(self.env | {"MY_KEY": KEY}), sandbox)
+        secrets = Secrets(self.env | {"MY_KEY": KEY})
+        self.processes = Processes(self.id, secrets, sandbox)
+        self._shell = Shell(self.processes, secrets, sandbox, None, lambda *_: "nobody is there")
         self.deadline = Deadline(Clock(), None, Halt("budget", "late"))
 
     def __enter__(self):
@@ -34,7 +37,7 @@ class Bench:
         self.processes.end_all()
 
     def shell(self, command, timeout=60, **more):
-        return self.processes.shell(
+        return self._shell.run(
             command, self.workspace, self.deadline, timeout, by_model=True, **more
         )
 

@@ -14,6 +14,7 @@ from shell_bench import Bench
 from harness.deadline import in_background
 from harness.errors import Halt
 from harness.sandbox import run_temp, sensitive
+from harness.sandbox.confinement import remove_placeholders
 
 pytestmark = pytest.mark.real
 OWN = ("harness.yaml", "tools", "deep/er/notes.md")
@@ -109,7 +110,7 @@ def test_missing_protected_files_cannot_be_made_and_leave_nothing(repository):
 def test_an_empty_folder_of_the_users_is_no_placeholder(bench):
     (guarding_own_files(bench).root / "tools").mkdir()
     assert bench.fails("touch tools/x.py")
-    bench.processes.remove_placeholders(bench.workspace)
+    remove_placeholders(bench.workspace)
     assert bench.names() == ["tools"]
 
 
@@ -130,7 +131,7 @@ def test_a_placeholder_stays_until_the_last_run_is_done_with_it(bench):
         wait_until((bench.root / "b-began").exists)
         (bench.root / "a-go").touch()
         assert first.result().code == 0
-        bench.processes.remove_placeholders(bench.workspace)
+        remove_placeholders(bench.workspace)
         (bench.root / "b-go").touch()
         assert second.result().code == 1
     assert bench.names() == []
