@@ -5,9 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from harness.errors import ToolError
-from harness.globs import expand_braces, matches
-from harness.runs.context import Context
+from harness import Context, ToolError
 
 NAME = "search_files"
 DESCRIPTION = "Find the lines that hold a text, in any letter case, in a file or below a folder."
@@ -46,7 +44,8 @@ def execute(
     skipped: list[str] = []
     room = MAX_MATCHES
     nothing_found = NO_FILES if glob else NO_MATCHES
-    for file, name in _files(context, path, glob):
+    for file in context.files(path, glob):
+        name = str(file).removeprefix(f"{context.workspace}/")
         nothing_found = NO_REGEX_MATCHES if regex else NO_MATCHES
         try:
             # Redact keys first, or a search could find one out letter by letter.
@@ -83,17 +82,6 @@ def _finder(query: str, is_regex: bool) -> Finder:
         return found.start() if found else -1
 
     return find
-
-
-def _files(context: Context, path: str, glob: str) -> Iterator[tuple[Path, str]]:
-    """A glob without a slash is about a file's own name. Any other starts at `path` or the top."""
-    globs = expand_braces(glob)
-    root, top = f"{context.workspace}/", f"{path}/"
-    for file in context.files(path):
-        name = str(file).removeprefix(root)
-        spellings = [name, str(file).removeprefix(top), file.name]
-        if not glob or any(matches(spelling, globs) for spelling in spellings):
-            yield file, name
 
 
 def _text_of(file: Path) -> str:

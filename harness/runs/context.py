@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 from harness.approval import BY_NOBODY
-from harness.errors import ToolError
+from harness.errors import InputError, ToolError
 from harness.events import Event, of_type
 from harness.files import advice, archive, tree
 from harness.files.record import diff_of
 from harness.files.version import Version
 from harness.files.writing import missing_folders
 from harness.formats.config import ModelSpec
+from harness.formats.inputs import read_text
+from harness.globs import expand_braces, matches
 from harness.models.visible_files import VisibleFiles
 from harness.runs.journals import leftovers_of
 from harness.runs.services import Conversation, RunsOwnTools, Services
@@ -104,6 +106,18 @@ class Context:
         """The run's protections around another folder. Only `editable` globs may change."""
         return self._services.workspace_at(root, editable)
 
+    def read_in(self, workspace: Workspace, name: str) -> str:
+        """The text of a small file in a workspace from `workspace_at`, if no rule withholds it."""
+        file = workspace.resolve(name)
+        if self._services.policy.withholds("read_file", file, workspace):
+            raise ToolError(f"a rule keeps {name} from being read")
+        if not file.is_file():
+            raise ToolError(f"there is no file {name}")
+        try:
+            return read_text(file)
+        except InputError as error:
+            raise ToolError(str(error)) from None
+
     def write_in(
         self, workspace: Workspace, name: str, content: bytes | None, mode: int | None = None
     ) -> None:
@@ -135,15 +149,20 @@ class Context:
             old = decode_text(file.read_bytes()) or ""
         return advice.effect_of(self.name(path), self.redact(old), self.redact(content))
 
-    def files(self, path: str | Path = ".") -> Iterator[Path]:
+    def files(self, path: str | Path = ".", glob: str = "") -> Iterator[Path]:
         """The files at or below `path` that this tool, and `read_file`, may look at.
 
-        Files that git ignores are left out, unless `path` itself is ignored.
+        Files that git ignores are left out, unless `path` itself is ignored. A `glob` without a
+        slash is about a file's own name. Any other starts at `path` or at the top.
         """
         top = self.resolve(path)
         if not top.exists():
             raise self._missing(self.name(top))
-        yield from self._visible().below(top, self._call.name)
+        globs, starts = expand_braces(glob), (f"{self.workspace}/", f"{top}/")
+        for file in self._visible().below(top, self._call.name):
+            spellings = [file.name, *map(str(file).removeprefix, starts)]
+            if not glob or any(matches(spelling, globs) for spelling in spellings):
+                yield file
 
     def may_read(self, path: str | Path) -> bool:
         """Could the caller read this file with `read_file`, without anybody's approval?"""
