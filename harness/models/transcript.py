@@ -73,6 +73,9 @@ class Transcript(History):
         match event["type"]:
             case "conversation":
                 self._switch_to(event["model"], event.get("tools", []))
+            case "system_prompt":
+                self.messages[0] = {"role": "system", "content": event["text"]}
+                self._prompt_changed()
             case "turn":
                 self.pinned[2:] = []
                 self.pinned.append(len(self.messages))
