@@ -6,22 +6,20 @@ with them as they were.
 
 import os
 import re
-from collections.abc import Collection, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable
 from itertools import pairwise
 
-from harness.errors import ToolError
 from harness.events import Event
 from harness.formats.command_line import TEXT_PROGRAMS, parse
 from harness.globs import matches
-from harness.workspace import Workspace
 
 _TESTS = """test/** tests/** __tests__/** spec/** testdata/** __snapshots__/**
     test_* test.* tests.* *_test.* *_tests.* *.test.* *.spec.* *_spec.rb"""
 _SETTINGS = """conftest.py pytest.ini .pytest.ini pytest.toml tox.ini setup.cfg pyproject.toml
     noxfile.py test*/__init__.py sitecustomize.py pytest.py unittest.py pytest/** unittest/**
     Makefile makefile GNUmakefile justfile package.json jest.config.* vitest.config.* .mocharc.*
-    Cargo.toml .rspec phpunit.xml*"""
+    Cargo.toml .rspec phpunit.xml* .coveragerc ruff.toml .ruff.toml mypy.ini .flake8 .eslintrc*
+    eslint.config.*"""
 _EXPECTED = "expected.* expected_out* expected/** *.expected *.golden golden/**"
 TESTS = [f"**/{name}" for name in _TESTS.split()]
 SETTINGS = [f"**/{name}" for name in _SETTINGS.split()]
@@ -32,7 +30,7 @@ _RUNS_A_FILE = re.compile(
 )
 _TAKES_NO_SCRIPT = ("-c", "-e", "-n", "--check")
 _RECIPES = {"make": "Makefile", "just": "justfile", "npm": "package.json"}
-_NAMED_AS_A_CHECK = re.compile(r"(?<![\w.-])(?:check|verify)\w*\.\w+")
+_NAMED_AS_A_CHECK = re.compile(r"(?<![\w.-])(?:checks?|verify)(?:[_-]\w+)?\.\w+")
 
 
 def is_test(name: str) -> bool:
@@ -84,7 +82,7 @@ def _commands_in(line: str) -> list[list[str]]:
     return commands
 
 
-def with_inner_checks(command: str, workspace: Workspace) -> str:
+def with_inner_checks(command: str, read: Callable[[str], str]) -> str:
     """The command, and a line for each check that its shell script or its recipes run.
 
     These also run the program that is being worked on, so only a name can tell the two apart.
@@ -93,11 +91,7 @@ def with_inner_checks(command: str, workspace: Workspace) -> str:
     wrappers = [_RECIPES.get(word, word) for word in words if word in _RECIPES or ".sh" in word]
     lines = [command]
     for name in wrappers:
-        with suppress(ToolError, OSError):
-            file = workspace.resolve(name)
-            if file.is_file():
-                checks = _NAMED_AS_A_CHECK.findall(file.read_text(errors="replace"))
-                lines += [f"run {check}" for check in checks]
+        lines += [f"run {check}" for check in _NAMED_AS_A_CHECK.findall(read(name))]
     return "\n".join(lines)
 
 

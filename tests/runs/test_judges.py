@@ -94,6 +94,19 @@ def test_a_check_that_a_wrapper_runs_is_a_judge_and_the_program_is_not(
     assert work(calc, write(name, content)).code == code
 
 
+def test_a_check_stays_a_judge_when_its_wrapper_no_longer_names_it(calc):
+    calc.write("workspace/check.py", "from calc import add\nassert add(2, 2) == 4\n")
+    calc.write("workspace/ci.sh", "python check.py\n")
+    calc.task(done_means=["`sh ci.sh` passes"])
+    assert work(calc, write("check.py", ""), write("ci.sh", "true")).code == 1
+
+
+def test_a_program_whose_name_only_begins_like_a_check_is_no_judge():
+    command = judges.with_inner_checks("make", lambda name: "checkout.py check_all.py")
+    names = ["checkout.py", "check_all.py", "ruff.toml"]
+    assert judges.among(names, command) == names[1:]
+
+
 @pytest.mark.parametrize("name, content, code", [("expected.txt", "0", 1), ("out.txt", "4", 0)])
 def test_expected_output_is_a_judge(calc, name, content, code):
     calc.write("workspace/expected.txt", "4")
