@@ -87,10 +87,10 @@ def _destinations(plan: Plan) -> list[str]:
 
 
 def _instructions(plan: Plan) -> list[str]:
-    if not plan.instructions:
-        return []
-    size = len(plan.instructions.encode())
-    return [f"{plan.instructions_file}, {size:,} bytes: {one_line(plan.instructions, 80)}"]
+    lines = []
+    for name, text in plan.instructions.items():
+        lines.append(f"{name}, {len(text.encode()):,} bytes: {one_line(text, 80)}")
+    return lines
 
 
 def _limits(plan: Plan) -> list[str]:

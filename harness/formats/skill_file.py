@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.errors import InputError
-from harness.formats.inputs import parse_yaml, read_text, split_front_matter, suggest
+from harness.formats.inputs import parse_yaml, read_text, split_front_matter
 
 FILE_NAME = "SKILL.md"
 MAX_DESCRIPTION_CHARS = 1_024
@@ -21,15 +21,16 @@ class Skill:
     folder: Path
 
 
-def find_skill(name: str, places: Sequence[Path]) -> Skill:
-    """Read the skill of this name from the first of these folders that has it."""
+def skill_files(places: Sequence[Path]) -> dict[str, Path]:
+    """Each skill's file by its name, from the first of these folders that has it."""
     files: dict[str, Path] = {}
     for place in places:
         for file in sorted(place.glob(f"*/{FILE_NAME}")):
             files.setdefault(file.parent.name, file)
-    if name not in files:
-        raise InputError(f"skills: no '{name}/{FILE_NAME}' in {places[0]}; {suggest(name, files)}")
-    file = files[name]
+    return files
+
+
+def read_skill(file: Path) -> Skill:
     folder = file.parent.resolve()
     if file.resolve().parent != folder:  # It goes to a model, and could be a link to any file.
         raise InputError(f"{file}: is a link that leads out of the skill's folder")
@@ -37,7 +38,7 @@ def find_skill(name: str, places: Sequence[Path]) -> Skill:
     description = _description(front, file)
     if not description:
         raise InputError(f"{file}: its front matter needs a `description`")
-    return Skill(name, description[:MAX_DESCRIPTION_CHARS], body.strip(), folder)
+    return Skill(file.parent.name, description[:MAX_DESCRIPTION_CHARS], body.strip(), folder)
 
 
 def _description(front_matter: str, file: Path) -> str:

@@ -6,7 +6,7 @@ change with the errands (docs/measurements.md): wording that reads better often 
 
 import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import date, datetime
 from typing import Any
@@ -52,6 +52,9 @@ PUT_BACK = (
 )
 HANGS = "They never end, so a loop may be endless."
 CALL_ONLY = "Reply with your next tool call, and no other words."
+SKILLS = "Skills (before work that one is for, read it with read_skill)"
+FOLDERS_OWN = "The folder's "
+STILL_APPLIES = "You read this earlier, and it still applies:"
 FOLDER_HOLDS = "Your folder holds: "
 TASK_EDITED = "I have edited the task since you began. It now reads:"
 MAX_NAMES_SHOWN = 20
@@ -76,15 +79,18 @@ def occasion(today: date, last_done: datetime | None) -> str:
     return text
 
 
-def guidance(instructions_file: str, instructions: str, skills: Sequence[Skill]) -> list[str]:
-    """The parts of a system prompt that come from the task's skills and the workspace."""
+def guidance(instructions: Mapping[str, str], skills: Sequence[Skill]) -> str:
+    """The end of a system prompt: the skills, and the text of each AGENTS.md by its name."""
     parts = []
     if skills:
-        title = "Skills (before work that one is for, read it with read_skill)"
-        parts.append(listed(title, [f"{skill.name}: {skill.description}" for skill in skills]))
-    if instructions:
-        parts.append(f"The folder's {instructions_file} says how to work in it:\n{instructions}")
-    return parts
+        parts.append(listed(SKILLS, [f"{skill.name}: {skill.description}" for skill in skills]))
+    for name, text in instructions.items():
+        parts.append(f"{FOLDERS_OWN}{name} says how to work in it:\n{text}")
+    return "".join(f"\n{part}" for part in parts)
+
+
+def without_guidance(system: str) -> str:
+    return system.partition(f"\n{SKILLS}")[0].partition(f"\n{FOLDERS_OWN}")[0]
 
 
 def should_offer_memory(task: str, model: Model) -> bool:

@@ -13,6 +13,7 @@ from harness.models.small.next_calls import files_named
 from harness.runner import run_until_done
 from harness.runs import past_runs, validate
 from harness.runs.briefing import Briefing
+from harness.runs.guidance import open_guided
 from harness.runs.services import Services
 
 STUCK = "the checks decided, since the model never gave an answer"
@@ -48,9 +49,8 @@ def _by_model(services: Services, checks: Briefing) -> Ending:
     offer_memory = prompts.should_offer_memory(plan.task.text, plan.model)
     parts = [prompts.system_prompt(names, plan.memories, offer_memory)]
     parts.append(prompts.occasion(date.today(), past_runs.last_done(plan, services.folder)))
-    parts += prompts.guidance(plan.instructions_file, plan.instructions, plan.skills)
     system = "\n".join(parts)
-    conversation = services.open_conversation("main", system=system)
+    conversation = open_guided(services, system)
     task = checks.first_prompt(conversation)
     # Left to itself, a small model answers from imagination where the task needs a file.
     needs_a_look = plan.model.is_small and bool(files_named(system, task))

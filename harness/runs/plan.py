@@ -39,8 +39,7 @@ class Plan:
     allowed: tuple[str, ...] = ()  # loaded, allowed by the task, and not blocked
     criteria: tuple[Criterion, ...] = ()
     memories: tuple[str, ...] = ()
-    instructions: str = ""  # of the workspace's AGENTS.md
-    instructions_file: str = ""
+    instructions: Mapping[str, str] = field(default_factory=dict)  # of each AGENTS.md, by its name
     skills: tuple[Skill, ...] = ()
     params: Mapping[str, str] = field(default_factory=dict)
     targets: tuple[str, ...] = ()  # the parameters that the model must not learn

@@ -27,7 +27,7 @@ from harness.formats.tool_files import LoadedTool
 from harness.models.base import Model
 from harness.runs import confine, rights, targets, trust, validate
 from harness.runs.backends import check_caps, create_model
-from harness.runs.guidance import with_guidance
+from harness.runs.guidance import with_guidance, with_skills
 from harness.runs.options import Options
 from harness.runs.plan import Plan
 from harness.runs.project import (
@@ -105,7 +105,7 @@ def _prepare_unfilled(options: Options, environment: Mapping[str, str], dry_run:
     plan = targets.hiding(plan, targets.files_of(plan))
     plan.warnings.extend(_left_out(plan))
     validate.hints(plan)
-    plan = with_guidance(with_tools(plan, options.tools))
+    plan = with_guidance(with_tools(with_skills(plan), options.tools))
     validate.prose(plan)
     validate.rules(plan.policy, plan.tools)
     return replace(plan, sandbox=confine.sandbox_for(plan))
@@ -260,8 +260,6 @@ def _resolved_config(config: Config, task: TaskFile, options: Options, is_progra
         tools = dict.fromkeys(DEFAULT_TOOLS)
         if not is_program and not task.driver:  # Those are meant to run without anybody.
             tools["ask_user"] = None
-    if task.settings.skills:
-        tools = {"read_skill": None} | tools
     tools = {getattr(function, "__name__", ""): None for function in options.tools} | tools
     return config.model_copy(update={"model": model, "budget": budget, "tools": tools})
 

@@ -26,7 +26,7 @@ def with_tools(plan: Plan, functions: Sequence[Callable[..., Any]]) -> Plan:
     wanted = list(configured)
     if task.allowed is not None:
         wanted = [item.text for item in task.allowed]
-        if task.settings.skills:
+        if plan.skills:
             wanted.append("read_skill")
     needed = [*wanted, task.driver.text] if task.driver else wanted
     validate.tool_names(plan, needed, [*files, *modules])
