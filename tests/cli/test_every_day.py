@@ -1,4 +1,4 @@
-"""One line in any repository, AGENTS.md, skills, and tasks that run again and again."""
+"""One line in any repository, and tasks that run again and again."""
 
 import io
 import os
@@ -120,52 +120,6 @@ def execute(**flags):
     project.task(driver=["d"])
     ran = project.run(flags=["--check", "--max-cost", "lots"])
     assert ran.json == {"check": True, "max_cost": "lots"}
-
-
-def test_agents_md_goes_into_the_prompt_within_its_size(project, server):
-    project.write("workspace/AGENTS.md", b"\xef\xbb\xbfUse tabs.\r\n" + b"x" * 40_000)
-    assert "Instructions: AGENTS.md" in project.run(flags=["--dry-run"]).out
-    assert "first 32,768 bytes" in project.run().err
-    assert "Use tabs.\n" in system_prompt(server) and len(system_prompt(server)) < 34_000
-
-
-@pytest.mark.parametrize("how", ["link", "rule"])
-def test_agents_md_shows_nothing_that_a_tool_could_not_read(project, server, how):
-    if how == "link":
-        (project.workspace / "AGENTS.md").symlink_to(project.write("outside", "Private."))
-    else:
-        project.write("workspace/AGENTS.md", "Private.")
-        project.configure(policy={"rules": [{"tool": "*", "action": "deny", "path": "*.md"}]})
-    assert "is not in the prompt" in project.run().err and "Private." not in system_prompt(server)
-
-
-@pytest.fixture
-def skilled(project):
-    front = "---\nname: tea\ndescription: Use for: tea\nallowed-tools: run_shell\n---\n"
-    project.write(".agents/skills/tea/SKILL.md", front + "Boil water.")
-    project.write(".agents/skills/tea/references/kinds.md", "Oolong")
-    project.write(".agents/skills/other/SKILL.md", front + "Not offered.")
-    project.write("task.md", "---\nskills: [tea]\n---\n# Task\nBrew.\n# Allowed tools\n- read_file")
-    return project
-
-
-def test_a_skill_is_offered_by_name_and_read_on_demand(skilled, server):
-    assert "Skills: tea: Use for: tea" in skilled.run(flags=["--dry-run"]).out
-    files = ["references/kinds.md", "../other/SKILL.md", "../../../.env"]
-    reads = [call("read_skill", name="tea", file=file) for file in files]
-    reads += [call("read_skill", name=name) for name in ("tea", "other")]
-    skilled.run([*reads, call("run_shell", command="ls")], "Done.")
-    assert "tea: Use for: tea" in system_prompt(server) and "Boil" not in system_prompt(server)
-    results = server.results()
-    assert (results[0], results[3]) == ("Oolong", "Boil water.")
-    assert [text.startswith("Error") for text in results] == [0, 1, 1, 0, 1, 1]
-
-
-def test_a_block_or_a_misspelt_skill_is_named(skilled, server):
-    skilled.configure(policy={"block": ["read_skill"]})
-    assert "not offered" in skilled.run().err and "tea" not in system_prompt(server)
-    skilled.write("task.md", "---\nskills: [teaa]\n---\nBrew.")
-    assert "did you mean 'tea'" in skilled.run().err
 
 
 def test_the_model_is_told_the_date_and_when_this_task_was_last_done(project, server):
