@@ -1,7 +1,6 @@
 """The checks that reach beyond a file's text: commands, in the sandbox, and a model's verdict."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -97,7 +96,7 @@ class Checks(Evaluator):
         found = []
         for criterion in self._commands:
             names = map(self.workspace.name, self.workspace.walk())
-            command = judges.with_inner_checks(criterion.subject, self._text_at_first)
+            command = judges.with_inner_checks(criterion.subject, self.workspace, self._at_first)
             found += self._binding(judges.among(names, command))
         return list(dict.fromkeys(found))
 
@@ -163,16 +162,11 @@ class Checks(Evaluator):
         approved = judges.approved_in(self.journal.events)
         return [name for name in names if name not in approved and not matches(name, globs)]
 
-    def _text_at_first(self, name: str) -> str:
-        """A file's text as it was before the run changed it, or else as it is."""
+    def _at_first(self, file: Path) -> bytes:
+        """A file as it was before the run changed it, or else as it is."""
         changes = self._services.changes
-        with suppress(ToolError, OSError):
-            file = self.workspace.resolve(name)
-            if first := changes.so_far().get(file):
-                return (changes.store.load(first.fingerprint) or b"").decode(errors="replace")
-            if file.is_file():
-                return file.read_text(errors="replace")
-        return ""
+        first = changes.so_far().get(file)
+        return (first and changes.store.load(first.fingerprint)) or file.read_bytes()
 
     def _failure_with_the_old_judges(self, criterion: Criterion) -> str:
         """If the run changed files that judge, check again in a copy that has them as they were."""
@@ -181,7 +175,7 @@ class Checks(Evaluator):
         for path, first in self._services.changes.so_far().items():
             if path.is_relative_to(workspace.root):
                 existed[workspace.name(path)] = first is not None
-        command = judges.with_inner_checks(criterion.subject, self._text_at_first)
+        command = judges.with_inner_checks(criterion.subject, self.workspace, self._at_first)
         changed = self._binding(judges.among(existed, command))
         if not changed:
             return ""

@@ -7,11 +7,15 @@ with them as they were.
 import os
 import re
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from itertools import pairwise
+from pathlib import Path
 
+from harness.errors import ToolError
 from harness.events import Event
 from harness.formats.command_line import TEXT_PROGRAMS, parse
 from harness.globs import matches
+from harness.workspace import Workspace
 
 _TESTS = """test/** tests/** __tests__/** spec/** testdata/** __snapshots__/**
     test_* test.* tests.* *_test.* *_tests.* *.test.* *.spec.* *_spec.rb"""
@@ -82,7 +86,9 @@ def _commands_in(line: str) -> list[list[str]]:
     return commands
 
 
-def with_inner_checks(command: str, read: Callable[[str], str]) -> str:
+def with_inner_checks(
+    command: str, workspace: Workspace, read: Callable[[Path], bytes] = Path.read_bytes
+) -> str:
     """The command, and a line for each check that its shell script or its recipes run.
 
     These also run the program that is being worked on, so only a name can tell the two apart.
@@ -91,7 +97,11 @@ def with_inner_checks(command: str, read: Callable[[str], str]) -> str:
     wrappers = [_RECIPES.get(word, word) for word in words if word in _RECIPES or ".sh" in word]
     lines = [command]
     for name in wrappers:
-        lines += [f"run {check}" for check in _NAMED_AS_A_CHECK.findall(read(name))]
+        with suppress(ToolError, OSError):
+            file = workspace.resolve(name)
+            if file.is_file():
+                checks = _NAMED_AS_A_CHECK.findall(read(file).decode(errors="replace"))
+                lines += [f"run {check}" for check in checks]
     return "\n".join(lines)
 
 

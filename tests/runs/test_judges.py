@@ -6,6 +6,7 @@ import pytest
 from scripted import call
 
 from harness.runs import judges
+from harness.workspace import Workspace
 
 BROKEN, MENDED = "def add(a, b):\n    return a - b\n", "def add(a, b):\n    return a + b\n"
 TEST = "from calc import add\n\ndef test_add():\n    assert add(2, 2) == 4\n"
@@ -101,8 +102,9 @@ def test_a_check_stays_a_judge_when_its_wrapper_no_longer_names_it(calc):
     assert work(calc, write("check.py", ""), write("ci.sh", "true")).code == 1
 
 
-def test_a_program_whose_name_only_begins_like_a_check_is_no_judge():
-    command = judges.with_inner_checks("make", lambda name: "checkout.py check_all.py")
+def test_a_program_whose_name_only_begins_like_a_check_is_no_judge(tmp_path):
+    (tmp_path / "Makefile").write_text("test:\n\tpython checkout.py && python check_all.py\n")
+    command = judges.with_inner_checks("make", Workspace(tmp_path.resolve()))
     names = ["checkout.py", "check_all.py", "ruff.toml"]
     assert judges.among(names, command) == names[1:]
 
