@@ -1,5 +1,6 @@
 """OpenAI, and every server that speaks its chat protocol, over plain HTTP."""
 
+import sys
 from contextlib import closing
 from typing import Any
 
@@ -33,6 +34,8 @@ class Direct(Hosted):
         return super().problem()
 
     def load(self, setup: Setup) -> None:
+        # Keep httpx from loading its own command line, and with it rich, click and pygments.
+        sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
         from harness.models.connection import Connection  # httpx is slow to import for --dry-run.
 
         self._connection = Connection(self.server, self._headers(), self.secrets)

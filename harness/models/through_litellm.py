@@ -161,7 +161,7 @@ class ThroughLitellm(Hosted):
             _correct(chunks, one)
         if lost:
             raise lost
-        if failure and chunks.usage and not chunks.output:
+        if failure and sent and chunks.usage and not chunks.output:
             # litellm gives up on Gemini's empty replies, which were paid for all the same.
             chunks.finish = (sent[-1].get("candidates") or [{}])[0].get("finishReason", "")
         elif failure:

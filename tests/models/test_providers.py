@@ -51,7 +51,7 @@ def test_the_direct_path_never_imports_litellm(project, server):
     argv = [sys.executable, "-X", "importtime", ROOT / "agent.py", "run", "task.md"]
     done = subprocess.run(argv, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     assert done.stdout == "Done.\n" and " httpx\n" in done.stderr
-    assert " litellm\n" not in done.stderr and " openai\n" not in done.stderr
+    assert not any(f" {name}\n" in done.stderr for name in ("litellm", "openai", "click"))
 
 
 @pytest.mark.parametrize(
