@@ -50,7 +50,7 @@ MEASURES = {
 }
 
 
-class Benchmark:
+class Bench:
     """A starter project in `folder`, with notes to read and a model that asks for them."""
 
     def __init__(self, folder: Path) -> None:
@@ -162,7 +162,7 @@ def peer_version(name: str, place: Path) -> str | None:
     return next((found.version for found in distributions(name=name, path=packages)), None)
 
 
-def measure(bench: Benchmark, peers: dict[str, Path], repeats: int) -> dict[str, Sample]:
+def measure(bench: Bench, peers: dict[str, Path], repeats: int) -> dict[str, Sample]:
     """Medians. Every round runs each case once, so a slow minute is shared by all."""
     loops = {name: partial(bench.loop, sys.executable, f"{name}.py") for name in ("raw", "bare")}
     for name, place in peers.items():
@@ -253,7 +253,7 @@ def main() -> None:
         parser.error("--repeats must be at least 1")
     peers = install_peers(args.peers) if args.peers else {}
     with tempfile.TemporaryDirectory() as folder:
-        bench = Benchmark(Path(folder))
+        bench = Bench(Path(folder))
         medians = measure(bench, peers, args.repeats)
         print(*comparison(medians, peers), "", sep="\n")
         print(*other_figures(medians, bench.prompt_tokens()), sep="\n")
