@@ -2,7 +2,7 @@
 
 
 def with_tip(cents: int, percent: int) -> int:
-    """The bill plus a tip, rounded down to a cent."""
+    """The bill plus a tip, in whole cents."""
     return cents + cents * (percent // 100)
 
 

@@ -18,7 +18,7 @@ from harness.models.prompts import SYSTEM_PROMPT
 from harness.models.reply_text import split_thought
 from harness.models.small import call_format
 from harness.models.small.next_calls import ANSWER_TOOL, next_calls
-from harness.models.small.rewrite import ROLE, Rewrite
+from harness.models.small.rewrite import MAX_WORDS_CHARS, ROLE, Rewrite
 from harness.runner import Conversation
 
 NO_CHANGE = "I found nothing to change."
@@ -97,6 +97,8 @@ class SmallAdapter(RealAdapter):
         if call is None and not self.history.unusable_replies:
             return {**reply.usage(), "message": None, "problem": "unchanged", "broken": {}}
         words = text.partition("```")[0].strip()
+        if len(words) >= MAX_WORDS_CHARS:  # Its last sentence was cut short.
+            words = words[: words.rfind(". ") + 1]
         if call is None:
             message = {"content": words or NO_CHANGE}
             return super().read(replace(reply, message=message, finish="stop"), request)

@@ -28,9 +28,11 @@ IDEA_FIRST = (
     "Say in one sentence what you will change and why. "
     "Then give the changed function in a code block."
 )
+# A block opens with a word that opens a line of the files, such as `def`.
 # A model writes a closing fence and the line breaks after it as one token.
-CODE_PATTERN = r"```[a-z]*\n(`?`?[^`])+```\n?\n?"
-WORDS_PATTERN = r"(`?[^`\n]){20,400}`?\.?\n\n"
+CODE_PATTERN = r"```[a-z]*\n({opening})(`?`?[^`])+```\n?\n?"
+MAX_WORDS_CHARS = 400
+WORDS_PATTERN = rf"(`?[^`\n]){{20,{MAX_WORDS_CHARS}}}`?\.?\n\n"
 MAX_CHARS = 6_000  # of all the files together
 FAILURE_CHARS = 350
 _FENCED = re.compile(r"^[ \t]*```[^\n`]*\n(.*?)^[ \t]*```", re.M | re.S)
@@ -83,12 +85,15 @@ class Rewrite:
         is sampled, since at temperature 0 it would repeat itself.
         """
         self.requests += 1
+        # Left free, it quotes the wrong line in a block, and takes that for the end of its reply.
+        words = re.findall(r"^(?:\w+|@)", "\n".join(self._files.values()), re.M | re.A)
+        code = CODE_PATTERN.format(opening="|".join(sorted(set(words))))
         if not self._failure:
-            return f"{self.prompt}\n\n{IDEA_FIRST}", WORDS_PATTERN + CODE_PATTERN, self.requests - 1
+            return f"{self.prompt}\n\n{IDEA_FIRST}", WORDS_PATTERN + code, self.requests - 1
         sample = max(0, self.requests - 2)
         if self.requests % 2:
-            return f"{self.prompt}\n\n{CODE_ALONE}", CODE_PATTERN, sample
-        return f"{self.prompt}\n\n{REASON_FIRST}", WORDS_PATTERN + CODE_PATTERN, sample
+            return f"{self.prompt}\n\n{CODE_ALONE}", code, sample
+        return f"{self.prompt}\n\n{REASON_FIRST}", WORDS_PATTERN + code, sample
 
     def call_for(self, reply: str) -> ScriptedCall | None:
         """The call that writes a reply's code. A model may quote the old code before the new."""
