@@ -4,6 +4,7 @@ tests/models/test_real_models.py runs the real ones.
 """
 
 import json
+import os
 import shutil
 import sys
 from types import SimpleNamespace
@@ -11,10 +12,13 @@ from types import SimpleNamespace
 import huggingface_hub
 import pytest
 
+from harness.cli.process import owned_by
 from harness.models import local
 from harness.models.local import embedded, weights
 from harness.models.local.embedded import DEFAULT, Embedded
 from harness.models.local.engine import Engine
+from harness.runs.options import Options
+from harness.runs.session import Session
 
 GIGABYTE = weights.GIGABYTE
 OTHER = "someone/other"
@@ -58,8 +62,8 @@ class Machine:
 def machine(project, server, tmp_path, monkeypatch):
     made = Machine(tmp_path / "hub")
 
-    def start(engine, file, context_tokens):
-        engine.socket = None
+    def start(engine, file, context_tokens, env):
+        engine.socket, made.env = None, env
         made.memory -= 3 * GIGABYTE
         made.did.append(f"start {file.name.partition('-')[0]}")
 
@@ -134,6 +138,17 @@ def test_the_tasks_of_a_batch_share_one_engine_until_the_batch_ends(project, mac
     project.write("b.md", "---\nmodel: {max_tokens: 50}\n---\nSay goodbye.")
     assert project.cli("batch", "a.md", "b.md").code == 0
     assert machine.did == [f"download {DEFAULT}", "convert", "start SmolLM3"]
+    assert not Engine.is_any_running()
+
+
+def test_the_turns_of_a_chat_share_one_engine_which_no_turn_ends(project, server, machine):
+    machine.memory = 4 * GIGABYTE
+    session = Session(Options(prompt=""), dict(os.environ), yes=True, around=owned_by)
+    for words in ("Hello", "Again"):
+        session.say(words)
+        assert session.finish_turn()["outcome"] == "done"
+    assert machine.did.count("start SmolLM3") == 1 and "HARNESS_JOB" not in machine.env
+    session.change(model=f"local/{OTHER}")
     assert not Engine.is_any_running()
 
 

@@ -64,7 +64,7 @@ class Embedded(Direct):
         name = str(self.config.name)
         try:
             file = weights.prepare(name, self.secrets.get("HF_TOKEN"), setup)
-            self._engine = Engine.shared(file, self.context_tokens)
+            self._engine = Engine.shared(file, self.context_tokens, self.secrets.child_env())
         except Exception as error:
             problem = f"cannot load '{name}' as a file, a folder or a hub model: {error}"
             raise InputError(f"{problem}; {_use_a_key()}") from None

@@ -27,7 +27,7 @@ _running: "weakref.WeakValueDictionary[tuple[Path, int], Engine]" = weakref.Weak
 class Engine:
     """Its memory is freed when its last user lets go of it."""
 
-    def __init__(self, weights: Path, context_tokens: int) -> None:
+    def __init__(self, weights: Path, context_tokens: int, env: dict[str, str]) -> None:
         """Raises OSError if the weights cannot be loaded."""
         folder = Path(tempfile.mkdtemp(prefix="engine-"))
         self.socket = str(folder / SOCKET)
@@ -36,6 +36,7 @@ class Engine:
             process = subprocess.Popen(
                 [sys.executable, "-P", __file__, weights, str(context_tokens)],
                 cwd=folder,
+                env=env,  # Our own marks it as a child of this turn, with which it would end.
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -48,10 +49,10 @@ class Engine:
             raise OSError(errors[0] if errors else f"the engine ended with code {process.wait()}")
 
     @classmethod
-    def shared(cls, weights: Path, context_tokens: int) -> "Engine":
+    def shared(cls, weights: Path, context_tokens: int, env: dict[str, str]) -> "Engine":
         key = (weights.resolve(), context_tokens)
         with _starting:
-            _running[key] = engine = _running.get(key) or cls(*key)
+            _running[key] = engine = _running.get(key) or cls(*key, env)
             return engine
 
     @staticmethod
