@@ -16,6 +16,7 @@ from harness.cli.console import (
     Console,
     calls_in_words,
     is_in_background,
+    last_lines,
     minutes_and_seconds,
 )
 from harness.events import Event
@@ -73,6 +74,10 @@ class Screen(Console):
             coloured.highlight_regex(f"(?m)^{start}.*", style)
         self.rich.print(coloured, end="", soft_wrap=True)
 
+    def name_command(self, command: str) -> None:
+        if not self._services:  # The footer names it otherwise.
+            super().name_command(command)
+
     def show_bar(self, line: str, is_news: bool) -> None:
         self._bar = line
 
@@ -103,7 +108,7 @@ class Screen(Console):
     def under_way(self) -> list[Text]:
         """The footer's rows: the replies as they are written, the commands, a bar and the spend."""
         services = self._services
-        rows = self._replies() if services else []
+        rows = self._replies() + _commands(services) if services else []
         if self._bar:
             rows.append(Text(self._bar))
         # While nothing is at work, a program may be using the terminal.
@@ -145,6 +150,14 @@ def status_line(services: "Services") -> str:
     return (
         f"{time}  {cost}, {calls_in_words(used.llm_calls, used.tool_calls)}, {used.tokens} tokens"
     )
+
+
+def _commands(services: "Services") -> list[Text]:
+    rows = []
+    for output, command in list(services.processes.commands.items()):
+        rows.append(Text(f"$ {one_line(command)}", "bold"))
+        rows += [Text(line, "dim") for line in last_lines(output.so_far())]
+    return rows
 
 
 def _style(event: Event | None) -> str:

@@ -54,6 +54,7 @@ class Processes:
         self._secrets = secrets
         self._pass_env = sandbox.pass_env
         self._jobs = itertools.count(1)
+        self.commands: dict[Capture, str] = {}  # the command lines that are running, by output
         self._may_have_children = False  # The search for them reads all of /proc, which is slow.
         self._alive: dict[str, subprocess.Popen[bytes]] = {}
         self.temp = RunTemp(run_id)
@@ -81,6 +82,7 @@ class Processes:
         max_chars: int = MAX_OUTPUT_CHARS,
         redact: bool = True,
         log: Path | None = None,
+        shown_as: str = "",
     ) -> Finished:
         """Run a program until it exits or its time is up.
 
@@ -100,7 +102,12 @@ class Processes:
                     errors = Capture(process.stderr, max_chars, secrets, log_file)
                 if process.stdin and stdin is not None:
                     threading.Thread(target=_feed, args=(process.stdin, stdin), daemon=True).start()
-                code = _wait(process, ends_at, deadline)
+                if shown_as:
+                    self.commands[output] = shown_as
+                try:
+                    code = _wait(process, ends_at, deadline)
+                finally:
+                    self.commands.pop(output, None)
             if errors is None:
                 return Finished(code, output.text())
             return Finished(code, output.text(), errors.text())

@@ -95,6 +95,7 @@ class Shell:
                 inherit=False,
                 stderr_apart=stderr_apart,
                 log=log,
+                shown_as=self._secrets.redact(command),
             )
         if finished.code is not None and finished.code < 0:
             # Bash lets its last command take its place. Report a signal as a shell would have.

@@ -30,7 +30,8 @@ def test_a_long_command_is_named_with_its_last_lines(project, server):
     command = "seq 100 120; until [ -e go ]; do sleep 0.02; done"
     server.play(shell(command), "It is **built**.")
     run = AtTerminal(project, "run", "task.md", "--yes")
-    run.shows("running: ")
+    run.shows("  | 120")
+    assert f"$ {command}" in run.screen() and "115" not in run.screen()
     assert f"running: run_shell {command}" in project.cli("status").out
 
     run.type("rm -rf precious\r")  # The user's shell would read this after the run.
