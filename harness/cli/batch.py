@@ -16,7 +16,7 @@ from harness.extras.batch import report
 from harness.extras.batch.attempt import tools_of_an_item
 from harness.extras.batch.items import Batch
 from harness.extras.batch.mode import BatchSupervisor, saved_inputs
-from harness.extras.batch.results import Results
+from harness.extras.batch.results import FIRST, Results
 from harness.extras.batch.spec import Spec
 from harness.runs.options import Origin
 from harness.runs.recorded import RecordedRun
@@ -24,22 +24,29 @@ from harness.text import dollars, one_line, printable
 
 
 def main(args: Namespace) -> int:
-    if args.repeats < 1 or (args.jobs is not None and args.jobs < 1):
-        raise InputError("--repeats and -j must be at least 1")
+    if any(count is not None and count < 1 for count in (args.repeats, args.attempts, args.jobs)):
+        raise InputError("--repeats, --attempts and -j must be at least 1")
     if args.scheduler is not None:
         from harness.extras.cluster import check_address
 
         check_address(args.scheduler)
     cap = None if args.max_cost is None else flags.dollars(args.max_cost)
+    if not all(map(str.strip, args.check)):
+        raise InputError("--check needs a value")
     spec = Spec(
-        args.tasks,
-        args.model,
-        args.repeats,
-        args.jobs,
-        cap,
-        args.scheduler,
-        args.apply,
-        args.settings,
+        tasks=args.tasks,
+        models=args.model,
+        repeats=args.repeats,
+        jobs=args.jobs,
+        max_cost=cap,
+        scheduler=args.scheduler,
+        apply=args.apply,
+        settings=args.settings,
+        workspace=args.workspace and str(Path(args.workspace).expanduser().resolve()),
+        inputs=args.inputs and str(Path(args.inputs).resolve()),
+        params=flags.parameters(args.var),
+        checks=[check.strip() for check in args.check],
+        attempts=args.attempts or Spec.attempts,
     )
     for task in args.tasks:
         trust.ask_if_needed(args.config, task)
@@ -97,7 +104,8 @@ def _show_results(args: Namespace, results: Results) -> None:
         return
     for model in map(results.of_model, results.by_model):
         share = f"{model['done']} of {model['total']} done, {report.rate_in_words(model)}"
-        print(f"{one_line(model['model'])}: {share}, cost {dollars(model['cost_usd'])}")
+        first = f"{report.rate_in_words(model, FIRST)} at the first answer"
+        print(f"{one_line(model['model'])}: {share}; {first}; cost {dollars(model['cost_usd'])}")
     for line in report.comparisons(results):
         print(one_line(line, 400))
 
@@ -118,6 +126,7 @@ def _show_plan(batch: Batch, as_json: bool) -> int:
     factors = f"{len(spec.tasks)} tasks, {len(batch.rows)} inputs, {len(spec.models) or 1} models"
     print(f"Batch: {len(batch.items())} items, from {factors} and {spec.repeats} repeats")
     print(f"Cap over all items: {'none' if spec.max_cost is None else dollars(spec.max_cost)}")
+    print(f"Answers that an item may give: {spec.attempts}")
     for plan in batch.plans.values():
         print()
         dry_run.show(replace(plan, warnings=[], allowed=tools_of_an_item(plan)), as_json=False)

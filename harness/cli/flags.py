@@ -88,6 +88,17 @@ def dollars(typed: str, where: str = "--max-cost") -> float:
     return amount
 
 
+def parameters(typed: list[str]) -> dict[str, str]:
+    """The values of `--var`, by name."""
+    values = {}
+    for each in typed:
+        name, equals, text = each.partition("=")
+        if not equals or name in values:
+            raise InputError(f"--var {name}: give each parameter once, as NAME=VALUE")
+        values[name] = text
+    return values
+
+
 def cap_from_now_on(args: argparse.Namespace, old_cap: float | None) -> float | None:
     """The `--max-cost` of a run that goes on. A new setting of the same limit replaces the old."""
     if args.max_cost is not None:

@@ -75,6 +75,7 @@ def with_shared_flags(options: Options, args: Namespace) -> Options:
     if not args.shared_flags:
         return options
     drivers_own = flags.of(driver_of(options))
+    variables = []
     for flag, value in args.shared_flags:
         if flag in drivers_own:
             args.driver_flags.append(flag if value is None else f"{flag}={value}")
@@ -83,13 +84,10 @@ def with_shared_flags(options: Options, args: Namespace) -> Options:
         elif flag == "--check":
             options = replace(options, checks=(*options.checks, value.strip()))
         elif flag == "--var":
-            name, equals, text = value.partition("=")
-            if not equals or name in options.params:
-                raise InputError(f"--var {name}: give each parameter once, as NAME=VALUE")
-            options = replace(options, params={**options.params, name: text})
+            variables.append(value)
         else:
             options = replace(options, max_cost=flags.dollars(value))
-    return options
+    return replace(options, params=flags.parameters(variables))
 
 
 def resume(args: Namespace) -> int:

@@ -1,6 +1,8 @@
 """The questions that several commands ask of a run's events."""
 
 from harness.events import Event, ending_of, latest_header, of_type
+from harness.formats.criteria import parse_criterion
+from harness.task import OF_THE_ANSWER
 
 
 def is_program(events: list[Event]) -> bool:
@@ -52,7 +54,10 @@ def held_before(events: list[Event]) -> list[str]:
     # A command cannot always be tried beforehand. But if the run only read, it passed before too.
     did_nothing = not _had_effects(events)
     held = []
-    for check in evaluations[-1]["checks"] if evaluations else []:
+    checks = evaluations[-1]["checks"] if evaluations else []
+    for text, check in zip(latest_header(events)["criteria"], checks, strict=False):
+        if parse_criterion(text).kind in OF_THE_ANSWER:
+            continue
         if check["met"] and check["by"] == "code" and (check["criterion"] in seen or did_nothing):
             held.append(check["criterion"])
     return held

@@ -68,6 +68,7 @@ def test_items_run_on_both_workers_with_their_keys_and_the_records_come_home(
         return work(body)
 
     server.play(together)
+    project.configure(policy={"pass_env": ["WORKER_NAME", "OMP_NUM_THREADS", "PYTHONHASHSEED"]})
     ran = project.cli(*words(["a"], "--repeats", "2", "--apply"))
     assert [item["outcome"] for item in ran.json["items"]] == ["done", "done"], ran.err
     assert len(server.requests) == 4

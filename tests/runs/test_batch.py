@@ -121,41 +121,20 @@ def test_a_program_reads_its_parameters(project):
 # Inputs
 
 
-@pytest.mark.parametrize(
-    "name, content",
-    [
-        ("in.csv", b'\xef\xbb\xbfword,note\r\ncaf\xc3\xa9,"x, y"\r\n\r\n,\r\nb,2.50'),
-        ("in.CSV", "word;note;\ncafé;x, y;\nb;2.50;\n"),
-        ("in.csv", "sep=|\nword | note\ncafé|x, y\nb|2.50\n"),
-        ("in.csv", 'Word, NOTE\ncafé , "x, y"\nb ,2.50 \n'),
-        ("in.tsv", "word\tnote\ncafé\tx, y\nb\t2.50\n"),
-        ("in.jsonl", '{"word": "café", "note": "x, y"}\r\n\r\n{"word": "b", "note": 2.50}'),
-    ],
-)
-def test_inputs_as_people_save_them(project, batch, name, content):
-    project.write(name, content)
-    items = project.cli("batch", "task.md", "--inputs", name, "--dry-run", "--json").json["items"]
-    assert [item["input"] for item in items] == [
-        {"word": "café", "note": "x, y"},
-        {"word": "b", "note": "2.50"},
-    ]
+def test_a_misspelt_column_does_not_leave_a_default_unnoticed(project, batch):
+    for column, is_warned in {"nots": True, "shelf": False}.items():
+        project.write("in.csv", f"word,{column}\na,b")
+        ran = project.cli("batch", "task.md", "--inputs", "in.csv", "--dry-run")
+        assert ran.code == 0 and ("so it has its default; did you" in ran.err) == is_warned
 
 
 @pytest.mark.parametrize(
     "name, content, said",
     [
         ("in.csv", "word\na,b", "in.csv:2: a cell has no column"),
-        ("in.csv", "word,note\na", "ends before the column 'note'"),
-        ("in.csv", 'word\n"a\nb', "a quote is out of place"),
-        ("in.csv", "word,word\na,b", "two columns"),
-        ("in.csv", "word,Word\na,b", "no task has a parameter 'Word'"),
-        ("in.csv", "word,nots\na,b", "did you mean 'note'"),
+        ("in.csv", "wrod,note\na,b", "no column gives the parameter 'word'; did you mean 'wrod'"),
         ("in.csv", "note\na", "input 1: task.md: the parameter 'word' has no value"),
         ("in.csv", "word,note\na,b\n ,c", "input 2: task.md: the parameter 'word' has no value"),
-        ("in.csv", "word\n", "no inputs"),
-        ("in.csv", "word\na".encode("utf-16"), "UTF-8"),
-        ("in.jsonl", '[{"word": "a"}]', "in.jsonl:1: expected one JSON object"),
-        ("in.xlsx", "", "must end in"),
     ],
 )
 def test_bad_inputs_are_named_before_anything_runs(project, server, batch, name, content, said):

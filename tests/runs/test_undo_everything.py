@@ -6,7 +6,6 @@ import random
 import sqlite3
 import subprocess
 import tracemalloc
-from pathlib import Path
 
 import pytest
 from conftest import wait_until
@@ -348,13 +347,17 @@ def test_an_item_that_swaps_folders_and_files_is_applied_whole_and_once(project,
 
 @pytest.mark.parametrize("event", ["item_started", "item_ended", "file_change", "run_finished"])
 def test_a_full_disk_under_a_batch_is_named(project, reshaping_batch, monkeypatch, event):
-    def write_until_full(file, data):
-        if f'"type": "{event}"'.encode() in data and "." not in Path(file.name).parent.name:
-            raise OSError(errno.ENOSPC, "No space left on device")
-        file.write(data)
+    def fail(*what):
+        raise OSError(errno.ENOSPC, "No space left on device")
 
+    def write_until_full(journal, type, **fields):
+        if type == event and "batch" in journal.events[0]:
+            journal._file.write = fail
+        return write(journal, type, **fields)
+
+    write = logger.Journal.write
     with monkeypatch.context() as patch:
-        patch.setattr(logger, "write_all", write_until_full)
+        patch.setattr(logger.Journal, "write", write_until_full)
         ran = project.cli("batch", "task.md", "--yes", "--apply")
     assert ran.code == 1 and "the disk is full" in ran.err and "Traceback" not in ran.err
     assert project.cli("resume", "--yes").code == 0 and project.read("workspace/z") == "new\n"

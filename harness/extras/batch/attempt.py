@@ -26,6 +26,7 @@ class Attempt:
     values: Row
     allowance: float | None  # the most dollars that the item may have spent by its end
     yes: bool
+    answers: int  # the most that the model may give
 
 
 def run_attempt(
@@ -65,6 +66,7 @@ def _plan(attempt: Attempt, shared: Plan, root: Path, past: list[Event]) -> Plan
         original=shared.workspace.root,
         protected=tuple(protected),
         hidden=tuple(hidden),
+        kept_in=tuple(path for path in shared.workspace.hidden if path not in hidden),
     )
 
     limits = shared.config.budget
@@ -80,6 +82,7 @@ def _plan(attempt: Attempt, shared: Plan, root: Path, past: list[Event]) -> Plan
         shared,
         workspace=workspace,
         config=shared.config.model_copy(update={"budget": limits}),
+        attempts=attempt.answers,
         allowed=tools_of_an_item(shared),
         flags={**shared.flags, "item_of": attempt.run.rpartition(".")[0], "rationed": is_rationed},
         warnings=list(shared.warnings),

@@ -1,5 +1,6 @@
 """What an item's journal says, in the few fields that the batch keeps for each attempt."""
 
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -32,9 +33,11 @@ def summary(folder: Path) -> dict[str, Any]:
     verdicts = checks[0]["checks"] if checks and ending["outcome"] in ("not_done", "stuck") else []
     held = [text for event in of_type(events, "held_before")[:1] for text in event["criteria"]]
     approvals = [event["answer"] for event in of_type(events, "approval")]
+    unmet = [f"{each['criterion']}: {each['evidence']}" for each in verdicts if not each["met"]]
     return {
         "outcome": ending["outcome"],
-        "reason": one_line(ending["reason"], 300),
+        "answer": ending["answer"],
+        "reason": "; ".join(one_line(text, 300) for text in [ending["reason"], *unmet] if text),
         "held_up_by": held_up_by(events),
         "usage": used.totals(),
         "at_most_usd": at_most_usd(events),
@@ -42,7 +45,7 @@ def summary(folder: Path) -> dict[str, Any]:
         "unmet": [
             text for text, check in zip(criteria, verdicts, strict=False) if not check["met"]
         ],
-        "second_chances": len([turn for turn in of_type(events, "turn") if _is_main(turn)][1:]),
+        "second_chances": _second_chances(events),
         "held_before": bool(held) and len(held) == len(criteria),
         "lacked_approval": BY_NOBODY in approvals,
         "got_replies": bool(of_type(events, "model_reply")),
@@ -103,5 +106,8 @@ def _is_rate_limit(event: Event) -> bool:
     return is_busy and event.get("kind") == "retryable"
 
 
-def _is_main(event: Event) -> bool:
-    return bool(event["conversation"] == "main")
+def _second_chances(events: list[Event]) -> int:
+    """How often the checks sent the model back to work after an answer."""
+    main = [event for event in events if event.get("conversation") == "main"]
+    since_a_reply = dropwhile(lambda event: event["type"] != "model_reply", main)
+    return sum(event["type"] == "turn" and "by_user" not in event for event in since_a_reply)

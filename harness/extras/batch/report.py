@@ -10,14 +10,15 @@ from itertools import combinations
 from pathlib import Path
 from statistics import fmean
 from threading import Thread
+from warnings import catch_warnings
 
 from harness.events import Event, ending_of, of_type
-from harness.extras.batch.results import Record, Results
+from harness.extras.batch.results import FINAL, FIRST, Record, Results
 from harness.extras.batch.statistics import pass_at_and_all, sign_test
 from harness.files.writing import write_atomically
 from harness.report import bullets, warnings
 from harness.runs.report import files_changed
-from harness.text import dollars, fenced, inline, spreadsheet_cell, table
+from harness.text import dollars, fenced, inline, one_line, spreadsheet_cell, table
 
 UNFINISHED = ("interruption", "allowance")
 SIGNIFICANCE = 0.05
@@ -52,10 +53,9 @@ def write(results: Results, events: list[Event]) -> None:
     write_atomically(file, ("\n\n".join(parts) + "\n").encode())
 
 
-def rate_in_words(model: Record) -> str:
-    if model["rate"] is None:
-        return "no result"
-    return f"{model['rate']:.0%} ({model['low']:.0%} to {model['high']:.0%})"
+def rate_in_words(model: Record, when: str = FINAL) -> str:
+    rate, low, high = (model[when + key] for key in ("rate", "low", "high"))
+    return "no result" if rate is None else f"{rate:.0%} ({low:.0%} to {high:.0%})"
 
 
 def _models(results: Results) -> str:
@@ -67,11 +67,12 @@ def _models(results: Results) -> str:
         tokens = sum(record["usage"]["tokens"] for record in records)
         seconds = sum(record["seconds"] for record in records)
         share = f"{done} of {model['total']}"
-        rows.append(
-            [name, share, rate_in_words(model), dollars(cost), each, tokens, round(seconds)]
-        )
-    header = ["Model", "Done", "Rate (Wilson 95%)", "Cost", "For each success", "Tokens", "Seconds"]
-    notes = [table(header, rows)]
+        rates = [rate_in_words(model, FIRST), rate_in_words(model)]
+        rows.append([name, share, *rates, dollars(cost), each, tokens, round(seconds)])
+    header = ["Model", "Done", "At the first answer", "In the end"]
+    notes = [table([*header, "Cost", "For each success", "Tokens", "Seconds"], rows)]
+    limit = f"The limit on an item's answers was {results.spec.attempts}."
+    notes.append(f"Each rate has its Wilson 95% interval. {limit}")
     rows_run = {(record["task"], record["row"]) for record in results.records}
     has_equal_rows = len(set(map(results.input_of, results.records))) < len(rows_run)
     if has_equal_rows:
@@ -102,23 +103,33 @@ def _repeats(results: Results) -> str:
 def comparisons(results: Results) -> list[str]:
     """A sign test on the inputs that both ran. More pairs need more evidence (Bonferroni)."""
     pairs = list(combinations(results.by_model, 2))
+    moments = {FIRST: "At the first answer"}
+    if results.spec.attempts > 1:
+        moments[FINAL] = "In the end"
     lines = []
-    for first, second in pairs:
-        ours, theirs = results.trials(first), results.trials(second)
-        gaps = [fmean(ours[key]) - fmean(theirs[key]) for key in ours.keys() & theirs.keys()]
-        if not gaps:
-            lines.append(f"{first} and {second} cannot be compared: no input has a result of both.")
-            continue
-        wins, losses = sum(gap > 0 for gap in gaps), sum(gap < 0 for gap in gaps)
-        if losses > wins:
-            first, second, wins, losses = second, first, losses, wins
-        chance = min(1.0, sign_test(wins, losses) * len(pairs))
-        verdict = f"{first} is better than {second}"
-        if chance >= SIGNIFICANCE:
-            verdict = f"No difference is shown between {first} and {second}"
-        evidence = f"ahead on {wins} and behind on {losses} of {len(gaps)} paired inputs"
-        lines.append(f"{verdict}: the first is {evidence} (p = {chance:.2g}).")
+    for pair in pairs:
+        for when, moment in moments.items():
+            lines.append(f"{moment}, {_comparison(results, pair, when, len(pairs))}.")
     return lines
+
+
+def _comparison(results: Results, pair: tuple[str, str], when: str, pair_count: int) -> str:
+    first, second = pair
+    ours, theirs = results.trials(first, when), results.trials(second, when)
+    shared = ours.keys() & theirs.keys()
+    if not shared:
+        return f"{first} and {second} cannot be compared: no input has a result of both"
+    gaps = [fmean(ours[key]) - fmean(theirs[key]) for key in shared]
+    wins, losses = sum(gap > 0 for gap in gaps), sum(gap < 0 for gap in gaps)
+    if losses > wins:
+        return _comparison(results, (second, first), when, pair_count)
+    chance = min(1.0, sign_test(wins, losses) * pair_count)
+    verdict = f"{first} is better than {second}"
+    if chance >= SIGNIFICANCE:
+        verdict = f"no difference is shown between {first} and {second}"
+    our_rate, their_rate = (fmean(fmean(each[key]) for key in shared) for each in (ours, theirs))
+    evidence = f"ahead on {wins} and behind on {losses} of {len(gaps)} paired inputs"
+    return f"{verdict}: {our_rate:.0%} against {their_rate:.0%}, {evidence} (p = {chance:.2g})"
 
 
 def _failures(results: Results) -> str:
@@ -176,7 +187,7 @@ def _grouped(groups: dict[str, list[Record]]) -> str:
 def get_ready() -> None:
     """Import matplotlib in the background, since that takes longer than all of the report."""
     if find_spec("matplotlib"):
-        Thread(target=import_module, args=["harness.extras.batch.chart"]).start()
+        Thread(target=import_module, args=["matplotlib.figure"]).start()
 
 
 def _chart(results: Results, file: Path) -> str:
@@ -184,24 +195,49 @@ def _chart(results: Results, file: Path) -> str:
     models = [model for model in models if model["total"] and model["cost_usd"] is not None]
     if not models or not find_spec("matplotlib"):
         return ""
-    from harness.extras.batch.chart import draw
-
-    write_atomically(file, draw(models))
+    write_atomically(file, _drawn(models))
     return f"![Each model's rate against its cost for an item]({file.name})"
+
+
+def _drawn(models: list[Record]) -> bytes:
+    """Each model's rate, with its interval, against its cost. This needs the `plot` extra."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import PercentFormatter
+
+    figure = Figure(figsize=(8, 4.5), layout="constrained")
+    axes = figure.subplots()
+    costs = [model["cost_usd"] / model["total"] for model in models]
+    for model, cost in zip(models, costs, strict=True):
+        rate = model["rate"]
+        interval = [[max(0, rate - model["low"])], [max(0, model["high"] - rate)]]
+        label = one_line(model["model"], 50).replace("$", r"\$")
+        axes.errorbar([cost], [rate], yerr=interval, fmt="o", capsize=4, label=label, clip_on=False)
+    axes.set_xlim(0, max(costs) * 1.15 or 1)
+    axes.set_ylim(0, 1)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.set_xlabel("dollars for an item")
+    axes.set_ylabel("done, with its 95% interval")
+    axes.grid(alpha=0.2)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    picture = io.BytesIO()
+    with catch_warnings(action="ignore"):  # The font may lack a letter of a name.
+        figure.savefig(picture, format="png", dpi=110)
+    return picture.getvalue()
 
 
 def _csv(results: Results) -> bytes:
     names = list(dict.fromkeys(name for row in results.rows for name in row))
     text = io.StringIO()
     writer = csv.writer(text)
+    inputs = [_cell(f"input.{name}") for name in names]
     usage_keys = list(results.records[0]["usage"])
-    writer.writerow([*COLUMNS, *usage_keys, *LATER_COLUMNS, *(f"input.{name}" for name in names)])
+    writer.writerow([*COLUMNS, *usage_keys, *LATER_COLUMNS, *inputs, "answer"])
     for record in results.records:
         cells = [record[key] for key in COLUMNS]
         cells += [record["usage"][key] for key in usage_keys]
         cells += [record[key] for key in LATER_COLUMNS]
         cells += [record["input"].get(name) for name in names]
-        writer.writerow(map(_cell, cells))
+        writer.writerow(map(_cell, [*cells, record["answer"]]))
     return text.getvalue().encode("utf-8-sig")  # Without the mark, Excel misreads UTF-8.
 
 

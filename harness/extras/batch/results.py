@@ -12,9 +12,11 @@ from harness.extras.batch.spec import Spec, items_of, run_id
 from harness.extras.batch.statistics import Trials, rate_and_interval
 
 INPUTS = "inputs.json"  # in the batch's folder
+FIRST, FINAL = "first_", ""  # what is counted, as the start of a key such as `first_rate`
 NOTHING_USED = {"llm_calls": 0, "tool_calls": 0, "tokens": 0, "cost_usd": 0.0}
 NOT_RUN = {
     "outcome": "not_run",
+    "answer": "",
     "reason": "",
     "held_up_by": "interruption",
     "usage": NOTHING_USED,
@@ -49,7 +51,8 @@ class Results:
         for item in items_of(self.spec, len(self.rows)):
             result = self.ledger.results.get(item.number)
             yield {
-                **(result or NOT_RUN),
+                **NOT_RUN,
+                **(result or {}),
                 "item": item.number,
                 "task": item.task,
                 "row": item.row,
@@ -60,12 +63,13 @@ class Results:
                 "lost_workers": self.ledger.lost[item.number],
             }
 
-    def trials(self, model: str) -> dict[tuple[str | None, ...], Trials]:
+    def trials(self, model: str, when: str = FINAL) -> dict[tuple[str | None, ...], Trials]:
         """Whether each repeat was done, by input. An item with no result of its own is left out."""
         by_input = defaultdict(list)
         for record in self.by_model[model]:
             if record["held_up_by"] is None:
-                by_input[self.input_of(record)].append(record["outcome"] == "done")
+                is_in_time = when == FINAL or record["second_chances"] == 0
+                by_input[self.input_of(record)].append(record["outcome"] == "done" and is_in_time)
         return by_input
 
     def input_of(self, record: Record) -> tuple[str | None, ...]:
@@ -74,21 +78,18 @@ class Results:
         return (record["task"], *map(record["input"].get, names))
 
     def of_model(self, model: str) -> dict[str, Any]:
-        inputs = list(self.trials(model).values())
-        rate, low, high = rate_and_interval(inputs) if inputs else (None, None, None)
+        summary: dict[str, Any] = {"model": model}
+        for when in (FINAL, FIRST):
+            inputs = list(self.trials(model, when).values())
+            rate, low, high = rate_and_interval(inputs) if inputs else (None, None, None)
+            summary |= {f"{when}done": sum(map(sum, inputs)), "total": sum(map(len, inputs))}
+            summary |= {f"{when}rate": rate, f"{when}low": low, f"{when}high": high}
         costs = [record["usage"]["cost_usd"] for record in self.by_model[model]]
-        return {
-            "model": model,
-            "done": sum(map(sum, inputs)),
-            "total": sum(map(len, inputs)),
-            "rate": rate,
-            "low": low,
-            "high": high,
-            "cost_usd": None if None in costs else round(sum(costs), 8),
-        }
+        return summary | {"cost_usd": None if None in costs else round(sum(costs), 8)}
 
     def as_json(self) -> dict[str, Any]:
-        keys = ("task", "input", "model", "repeat", "outcome", "run", "usage")
+        keys = ["task", "input", "model", "repeat", "run", "usage"]
+        keys += ["outcome", "answer", "reason", "unmet", "second_chances"]
         return {
             "batch": self.folder.name,
             "report": self.header["report"],

@@ -5,6 +5,8 @@ from itertools import product
 from typing import NamedTuple
 
 from harness.errors import InputError
+from harness.evaluator import Evaluator
+from harness.runs.options import Options
 from harness.runs.project import ITEM_SEPARATOR
 
 MAX_ITEMS = 1_000_000
@@ -22,6 +24,21 @@ class Spec:
     scheduler: str | None = None
     apply: bool = False
     settings: list[str] = field(default_factory=list)  # each as KEY=VALUE
+    workspace: str | None = None
+    inputs: str | None = None  # the file, which is read only once
+    params: dict[str, str] = field(default_factory=dict)  # for every item
+    checks: list[str] = field(default_factory=list)
+    attempts: int = Evaluator.attempts
+
+    def options(self, task: str, model: str | None) -> Options:
+        return Options(
+            task,
+            model=model,
+            workspace=self.workspace,
+            checks=tuple(self.checks),
+            is_guest=self.workspace is not None,
+            settings=tuple(self.settings),
+        )
 
 
 class Item(NamedTuple):

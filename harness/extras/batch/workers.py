@@ -11,11 +11,11 @@ from harness.deadline import Deadline
 from harness.errors import Halt, InputError
 from harness.extras.batch.attempt import Attempt, run_attempt
 from harness.extras.batch.copies import Copies
-from harness.extras.batch.items import Batch, values_for
-from harness.extras.batch.spec import Item, run_id
+from harness.extras.batch.items import Batch
+from harness.extras.batch.spec import Item, Spec, run_id
 from harness.files import archive
 from harness.policy import Policy
-from harness.runs.options import Options, Origin
+from harness.runs.options import Origin
 from harness.runs.prepare import prepare_shared
 from harness.runs.project import own_config_text
 from harness.runs.services import Services
@@ -25,9 +25,9 @@ Bases = dict[Path, Path]  # the frozen copy of each workspace
 
 
 def _attempt(batch: Batch, services: Services, item: Item, allowance: float | None) -> Attempt:
-    values = values_for(batch.plan_of(item), batch.rows[item.row])
+    values = batch.values_for(batch.plan_of(item), batch.rows[item.row])
     yes = services.approver.person.approves_all
-    return Attempt(run_id(services.id, item.number), values, allowance, yes)
+    return Attempt(run_id(services.id, item.number), values, allowance, yes, batch.spec.attempts)
 
 
 class Threads:
@@ -84,9 +84,10 @@ class OnCluster:
             if archive.holds_key(" ".join(row.values()).encode(), services.secrets):
                 raise InputError(f"input {number} holds one of your keys, so it is not sent")
         self._own_config = own_config_text()
-        settings = " ".join([self._own_config, *batch.spec.settings])
-        if archive.holds_key(settings.encode(), services.secrets):
-            raise InputError("your own config or a --set holds one of your keys, so it is not sent")
+        spec = batch.spec
+        given = " ".join([self._own_config, *spec.settings, *spec.checks, *spec.params.values()])
+        if archive.holds_key(given.encode(), services.secrets):
+            raise InputError("your own config or a flag holds one of your keys, so it is not sent")
         project = archive.pack(self._home, self._project_files(), services.secrets)
         self._cluster = Cluster(str(batch.spec.scheduler), services.deadline, project)
         self.count = max(1, sum(self._cluster.workers().values()))
@@ -117,7 +118,7 @@ class OnCluster:
             "task": self._name_of(plan.file),
             "config": plan.project.file.name,
             "own_config": self._own_config,
-            "settings": self._batch.spec.settings,
+            "spec": asdict(self._batch.spec),
             "model": item.model,
             "base": self._name_of(self._bases[plan.workspace.root]),
             "workspace": os.fspath(plan.workspace.root),
@@ -137,11 +138,9 @@ def run_on_worker(job: dict[str, Any], environment: Mapping[str, str], stop: Dea
     """Make the attempt that `OnCluster.start` has sent. The current folder holds the project."""
     placeholder = Path("../workspace")  # The real one is on another machine.
     placeholder.mkdir()
-    options = Options(
-        job["task"],
-        model=job["model"],
+    options = replace(
+        Spec(**job["spec"]).options(job["task"], job["model"]),
         workspace=placeholder,
-        settings=tuple(job["settings"]),
         origin=Origin(Path(job["config"]).absolute(), is_trusted=True),  # The user has sent it.
         own_config=job["own_config"],
     )

@@ -40,6 +40,13 @@ def test_a_dry_run_shows_everything_and_does_nothing(lab):
     assert len(list(lab.workspace.iterdir())) == 3 and not (lab.project.root / "logs").exists()
 
 
+@pytest.mark.parametrize("content", ["", "# To be written.\n"])
+def test_an_empty_file_is_named(lab, content):
+    lab.file("eara.yaml", content)
+    ran = lab.run()
+    assert ran.code == 2 and "eara.yaml is empty" in ran.err and not lab.server.requests
+
+
 def test_normal_has_one_reviewer_unless_the_file_asks_for_two(lab):
     ran = lab.dry_run()
     assert "reviewers: spec_compliance\n" in ran.out and "eara.yaml" not in ran.err

@@ -47,6 +47,8 @@ def load(workspace: Path, flags: dict[str, Any]) -> tuple[Eara, list[str]]:
     else:
         raise InputError(f"{file} does not exist; write it, or give {NEEDED_FLAGS}")
     data = parse_yaml(text, file)
+    if not data:
+        raise InputError(f"{file} is empty; it must name the metric, gates and editable files")
     # Let the metric's type decide the dialect, because real files mix the two whatever version
     # they claim.
     dialect = TrainingDialect if isinstance(data.get("metric"), str) else Eara
