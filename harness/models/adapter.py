@@ -35,6 +35,18 @@ class Host(Protocol):
     def problem_with(self, tool: str, arguments: str) -> str | None: ...
 
 
+class Reminders:
+    """Texts that a conversation must keep in view. The plain kind has none."""
+
+    def __init__(self) -> None:
+        self.texts: dict[str, str] = {}  # each, and what a person is told that it is
+
+    def show_new(self) -> None: ...
+
+    def show_again(self, room: int) -> None:
+        """Bring back those that a compaction has taken, as far as these bytes allow."""
+
+
 class RealAdapter(Adapter):
     model: Model
     history: Transcript
@@ -43,6 +55,7 @@ class RealAdapter(Adapter):
         super().__init__(model, history)
         self._conversation = conversation
         self._host = host
+        self.reminders = Reminders()
         self._unredacted: Message = {}  # the latest reply
 
     def prepare(self, tools: list[dict[str, Any]]) -> int:
@@ -50,8 +63,11 @@ class RealAdapter(Adapter):
         self._host.load(self.model)
         if self.history.looks_truncated:
             self._host.warn(compaction.DROPPING_INPUT.format(self.model.label))
+        self.reminders.show_new()
         if cut := compaction.needed_to_fit(self.history, tools, self.model):
             self._host.journal.write("compaction", conversation=self._conversation, **cut)
+        if self.reminders.texts and not self.history.failures:  # A failure may ask for less.
+            self.reminders.show_again(compaction.room_for(self.history, tools, self.model))
         return self.history.tokens_at_most(tools)
 
     def request(self, tools: list[dict[str, Any]], max_tokens: int, deadline: Deadline) -> Request:

@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from harness.errors import InputError, ToolError
 from harness.events import Event
 from harness.files import git
 from harness.formats.inputs import read_text, suggest
 from harness.formats.skill_file import FILE_NAME, Skill, read_skill, skill_files
-from harness.models import compaction, prompts
-from harness.models.adapter import RealAdapter
+from harness.models import prompts
+from harness.models.adapter import RealAdapter, Reminders
+from harness.models.transcript import Transcript
 from harness.runs import trust
 from harness.runs.plan import Plan
 from harness.runs.services import Conversation, Services
@@ -165,40 +166,40 @@ def open_guided(services: Services, system: str) -> Conversation:
     current = plan.secrets.redact(prompts.without_guidance(recorded) + guidance)
     if current != recorded:
         conversation.record("system_prompt", text=current)
-    conversation.adapter = _GuidedAdapter(conversation, services)
+    assert isinstance(conversation.adapter, RealAdapter)
+    conversation.adapter.reminders = _Guidance(conversation, services)
     return conversation
 
 
-class _GuidedAdapter(RealAdapter):
+class _Guidance(Reminders):
     """Shows a subfolder's instructions once the model works there.
 
     Those, and the skills that the model has read, are shown again when a compaction takes them.
     """
 
     def __init__(self, conversation: Conversation, services: Services) -> None:
-        super().__init__(conversation.model, conversation.history, conversation.name, services)
+        super().__init__()
+        self._conversation = conversation.name
+        self._history = cast(Transcript, conversation.history)
         self._record = conversation.record
         self._services = services
         self._events_seen = 0
         self._folders = {services.plan.workspace.root}
         self._skill_calls: set[str] = set()
-        self._kept: dict[str, str] = {}  # each text, and what a person is told that it is
 
-    def prepare(self, tools: list[dict[str, Any]]) -> int:
+    def show_new(self) -> None:
         events = self._services.journal.events[self._events_seen :]
         self._events_seen += len(events)
         for event in events:
             if event.get("conversation") == self._conversation:
                 self._take_in(event)
-        super().prepare(tools)
-        if self._kept and not self.history.failures:  # The server may just have asked for less.
-            self._show_again(compaction.room_for(self.history, tools, self.model))
-        return self.history.tokens_at_most(tools)
 
     def _take_in(self, event: Event) -> None:
         if event["type"] == "tool_result" and event["id"] in self._skill_calls:
             if event["status"] == "ok":
-                self._kept[event["content"]] = f"the skill {event['about']}"
+                self.texts[event["content"]] = f"the skill {event['about']}"
+        elif event["type"] == "code_call":
+            self._note_call(Call(event["id"], event["tool"], event["arguments"]))
         elif event["type"] == "model_reply" and event["message"]:
             for proposed in event["message"].get("tool_calls", []):
                 self._note_call(Call.proposed(proposed["id"], **proposed["function"]))
@@ -219,16 +220,16 @@ class _GuidedAdapter(RealAdapter):
         self._folders.add(folder)
         for name, text in _instructions(plan, [folder]).items():
             told = plan.secrets.redact(prompts.guidance({name: text}, []).strip())
-            self._kept[told] = name
-            if not _is_among(told, self.history.messages):  # It may be from before a resume.
+            self.texts[told] = name
+            if not _is_among(told, self._history.messages):  # It may be from before a resume.
                 self._record("nudge", text=told, about=name)
         for warning in plan.warnings:
             self._services.warn(warning)
 
-    def _show_again(self, room: int) -> None:
-        for text, about in self._kept.items():
-            fits = self.history.size() + len(text.encode()) <= room * MAX_SHARE_OF_ROOM
-            if fits and not _is_among(text, self.history.view()):
+    def show_again(self, room: int) -> None:
+        for text, about in self.texts.items():
+            fits = self._history.size() + len(text.encode()) <= room * MAX_SHARE_OF_ROOM
+            if fits and not _is_among(text, self._history.view()):
                 self._record("nudge", text=f"{prompts.STILL_APPLIES}\n{text}", about=about)
 
 

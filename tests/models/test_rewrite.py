@@ -101,6 +101,15 @@ def test_the_users_edit_between_two_attempts_is_kept(calc, server):
     assert calc.read("workspace/calc.py") == MENDED + "# mine\n"
 
 
+def test_the_instructions_beside_a_file_apply(calc, server):
+    (calc.workspace / "calc.py").unlink()
+    calc.write("workspace/calc/__init__.py", CALC)
+    calc.write("workspace/calc/AGENTS.md", "Never use tabs.")
+    task(calc, "Fix __init__.py.")
+    assert calc.run(fenced(WORSE), fenced(ADD + DOUBLE)).code == 0
+    assert all("Never use tabs." in sent["messages"][0]["content"] for sent in server.requests)
+
+
 def test_a_file_keeps_its_line_endings(calc):
     calc.write("workspace/calc.py", CALC.replace("\n", "\r\n"))
     assert calc.run(fenced(ADD + DOUBLE)).code == 0

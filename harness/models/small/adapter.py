@@ -51,6 +51,7 @@ class SmallAdapter(RealAdapter):
         if self._is_rewriting:
             text, pattern, sample = self.rewrite.next_request()
             system = self.history.messages[0]["content"].replace(SYSTEM_PROMPT, ROLE)
+            system = "\n".join([system, *self.reminders.texts])
             messages = [{"role": "system", "content": system}, {"role": "user", "content": text}]
             request = super().request([], max_tokens, deadline)
             return replace(request, messages=messages, reply_pattern=pattern, sample=sample)
