@@ -59,6 +59,16 @@ def test_a_target_is_in_no_message(project, server, criterion):
     assert all(TARGET in json.dumps(body) for body in filter(is_judge, server.requests))
 
 
+@pytest.mark.parametrize("small", [True, False])
+def test_what_a_check_prints_of_a_target_is_kept_back_before_the_work_too(project, server, small):
+    project.configure(model={"small": small, "grammar": False})
+    task(project, "`sh check.sh {{expected}}` passes")
+    project.write("workspace/check.sh", 'echo "wanted $1"; exit 1')
+    ran = project.run("No.", flags=["--var", "question=a", "--var", f"expected={TARGET}", "--json"])
+    assert f"wanted {TARGET}" in ran.json["checks"][0]["evidence"]
+    assert len(server.requests) > 1 and TARGET not in str(server.requests)
+
+
 def test_names_limits_and_what_the_text_uses_are_shown(project, server):
     front = "---\nparams: {question: why, name: a.txt, limit: 73, expected: null}\n---\n"
     criteria = ['{{name}} contains "{{expected}}"', "{{name}} is under {{limit}} words"]

@@ -2,8 +2,6 @@
 
 import glob
 import os
-import re
-import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import product
@@ -134,7 +132,6 @@ class Batch:
         found = list(self._input_warnings)
         for (task, _), plan in self.plans.items():
             found += plan.warnings
-            found += _installed_from(plan.workspace.root)
             if not plan.task.criteria:
                 found.append(f'{task} has no "Done means", so any answer counts as done')
         return list(dict.fromkeys(found))
@@ -152,20 +149,3 @@ def _as_argument(name: str, workspace: Workspace) -> str:
             " `workspace` that lies inside the workspace"
         )
     return f"./{name}" if name.startswith("-") else name
-
-
-def _installed_from(workspace: Path) -> list[str]:
-    """Warn of an editable install, through which a check would test the original and not a copy."""
-    pattern = "lib/python*/site-packages/*.dist-info/direct_url.json"
-    for prefix in (Path(sys.prefix), workspace / ".venv", workspace / "venv"):
-        for record in prefix.glob(pattern):
-            text = record.read_text(errors="replace")
-            if '"editable": true' in text and re.search(
-                re.escape(workspace.as_uri()) + '["/]', text
-            ):
-                return [
-                    f"{record.parent.stem} is installed from the workspace itself, so commands may"
-                    " import the original in place of an item's copy; start them with PYTHONPATH"
-                    " set to the package's folder, as in `PYTHONPATH=src pytest`"
-                ]
-    return []

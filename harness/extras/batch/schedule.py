@@ -8,7 +8,6 @@ from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
-from typing import Protocol
 
 from harness.deadline import POLL_SECONDS
 from harness.errors import Ending, Halt, InputError, WorkerLost
@@ -17,6 +16,7 @@ from harness.extras.batch import records
 from harness.extras.batch.items import Batch
 from harness.extras.batch.ledger import Ledger
 from harness.extras.batch.spec import Item, run_id
+from harness.extras.batch.workers import OnCluster, Threads
 from harness.runs.services import Services
 from harness.text import dollars
 
@@ -26,21 +26,8 @@ SECONDS_BETWEEN_STARTS = 0.01
 MAX_FRUITLESS_ATTEMPTS = 3  # at one item, after a rate limit or a lost worker
 
 
-class Workers(Protocol):
-    """Threads of this process, or a cluster. A future's result is the worker's name."""
-
-    count: int
-    share_our_disk: bool
-
-    def start(self, item: Item, allowance: float | None) -> Future[str]: ...
-
-    def stop(self) -> None: ...
-
-    def close(self) -> None: ...
-
-
 class Scheduler:
-    def __init__(self, batch: Batch, services: Services, workers: Workers) -> None:
+    def __init__(self, batch: Batch, services: Services, workers: Threads | OnCluster) -> None:
         self._batch = batch
         self._services = services
         self._workers = workers
