@@ -111,7 +111,7 @@ class RunPodMock(Service):
         self.on_create = lambda name: None
 
     def answer(self, method, path, body, key):
-        pod_id, _, action = path.partition("?")[0].removeprefix("/v2/pods/").partition("/")
+        pod_id, _, action = path.partition("?")[0][len("/v2/pods/") :].partition("/")
         is_own = key == PODS_KEY and pod_id in self.pods
         if key != TOKEN and not is_own:
             return 401, {"detail": "the key is not accepted"}
