@@ -20,6 +20,7 @@ from harness.formats.config import BudgetConfig
 from harness.runs import liveness, report
 from harness.runs.journals import answered_without_tools, held_before, is_program, say_words
 from harness.runs.plan import Plan
+from harness.runs.recorded import driver_status
 from harness.runs.report import HELD_BEFORE, NO_CALLS
 from harness.runs.supervise import Supervisor, open_run
 from harness.sandbox.processes import start_harness
@@ -51,7 +52,8 @@ def show_result(args: Namespace, events: list[Event]) -> int:
     """Print the notes to stderr and the answer to stdout, and return the exit code."""
     result, ending = report.result(events), ending_of(events)
     usage = result["usage"]
-    notes = []
+    # A driver that was cut short has no answer, and its user still needs to know how far it came.
+    notes = [] if ending["answer"] else list(map(str, driver_status(events).get("lines", [])))
     if result["outcome"] == "done" and not result["checks"] and not is_program(events):
         notes.append('nothing was checked: the task has no "Done means"')
     for criterion in held_before(events):

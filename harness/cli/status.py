@@ -25,7 +25,7 @@ from harness.report import describe, usage_of
 from harness.runs import liveness, report
 from harness.runs.journals import is_program, leftovers_of, model_of, open_question, say_words
 from harness.runs.project import Project
-from harness.runs.recorded import RecordedRun
+from harness.runs.recorded import RecordedRun, driver_status
 from harness.text import clip, dollars, one_line, printable
 
 RECENT_RUNS = 10
@@ -172,6 +172,8 @@ def _facts(run: RecordedRun) -> dict[str, Any]:
     }
     if run.is_batch:
         facts |= Results(run.folder, events).as_json()
+    if standing := driver_status(events):
+        facts["driver"] = standing
     if run.state == "running":
         facts |= {"outcome": "running", "report": None}
     elif leftovers := leftovers_of(events):
@@ -207,6 +209,7 @@ def _details(run: RecordedRun) -> list[str]:
         tasks, models = ", ".join(results.spec.tasks), ", ".join(results.by_model)
         lines[1] = f"  a batch of {one_line(tasks, 100)} on {models}"
         lines.append(f"  {len(results.records)} items: {done} done, {failed} failed")
+    lines += [f"  {line}" for line in driver_status(events).get("lines", [])]
     if state == "waiting" and (question := open_question(events)):
         lines.append(textwrap.indent(question["text"], "  > "))
         lines.append(f"  to answer, run: {command_for(say_words(events), header['config_file'])}")

@@ -33,6 +33,7 @@ class Options:
     model: str | Model | None = None
     workspace: FileName | None = None
     checks: tuple[str, ...] = ()  # more items of "Done means"
+    driver: str | None = None  # in place of the task's own
     max_cost: float | None = None
     params: Mapping[str, str] = field(default_factory=dict)
     tools: tuple[Callable[..., Any], ...] = ()  # functions, besides the project's tools
@@ -51,6 +52,7 @@ class Options:
             model=header["model_flag"],
             workspace=header.get("workspace_flag"),
             checks=tuple(header.get("check_flags", ())),
+            driver=header.get("driver_flag"),
             max_cost=header.get("max_cost_flag"),
             params=header.get("params", {}),
             is_guest=header.get("is_guest", False),

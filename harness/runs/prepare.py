@@ -160,21 +160,23 @@ def _read(options: Options) -> tuple[Project, Path, str, TaskFile]:
     """Find the project, and return it with the task's path, its source and its parts."""
     if options.file is None:
         project = _project(options)
+        path, source = project.file.with_name(PROMPT_NAME), options.prompt or ""
         # The text may be pasted from anywhere, so nothing in it can set a command or a right.
-        source = options.prompt or ""
-        task = TaskFile(text=source, criteria=list(options.checks))
-        return project, project.file.with_name(PROMPT_NAME), source, task
-
-    source, path = read_text(Path(options.file)), Path(options.file).resolve()
-    if path.suffix == ".py":
-        check_program(source, options.file)
-        if options.checks:
-            raise InputError("--check is for tasks; a program decides for itself when it is done")
-        task = TaskFile()
+        task = TaskFile(text=source)
     else:
-        task = parse_task(source, options.file)
-        task.criteria += options.checks
-    return _project(options), path, source, task
+        source, path = read_text(Path(options.file)), Path(options.file).resolve()
+        if path.suffix == ".py":
+            check_program(source, options.file)
+            if options.checks or options.driver:
+                raise InputError("--check is for tasks, as is --driver; a program decides by itself")
+            task = TaskFile()
+        else:
+            task = parse_task(source, options.file)
+        project = _project(options)
+    task.criteria += options.checks
+    if options.driver:
+        task.driver = markdown.Item(0, options.driver)
+    return project, path, source, task
 
 
 def _project(options: Options) -> Project:
@@ -230,6 +232,7 @@ def _flags(options: Options, project: Project, workspace: Workspace) -> dict[str
         "model_flag": None if isinstance(options.model, Model) else options.model,
         "workspace_flag": workspace.root if options.workspace else None,
         "check_flags": options.checks,
+        "driver_flag": options.driver,
         "max_cost_flag": options.max_cost,
         "function_tools": [getattr(function, "__name__", "") for function in options.tools],
         "is_guest": project.is_guest,

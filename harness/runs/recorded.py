@@ -30,6 +30,12 @@ STOP_SECONDS = 15
 UNDONE = "I ran `undo`, so your changes to the files {} are gone. Read a file before you edit."
 
 
+def driver_status(events: list[Event]) -> Event:
+    """What the run's driver has last logged as its `status`, if anything."""
+    notes = [note["data"] for note in of_type(events, "note") if note["kind"] == "status"]
+    return notes[-1] if notes and isinstance(notes[-1].get("lines"), list) else {}
+
+
 class RecordedRun:
     """A run or a batch, which may still be running. Its journal is read at the first need."""
 
@@ -97,7 +103,8 @@ class RecordedRun:
         """Leave a message. A running run will hear it. For any other, return the plan to resume."""
         text = self.project.secrets(environment).redact(text)
         if self.state == "running":
-            self.check_that_it_listens()
+            if not driver_status(self.events).get("listens"):
+                self.check_that_it_listens()
             if inbox.leave_if_running(self.folder, text):
                 return None
             self.refresh()

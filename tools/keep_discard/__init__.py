@@ -67,7 +67,7 @@ def execute(context: Context, **flags: Any) -> str:
         require_approval_to_edit(context)
     result = run_loop(context, settings)
     if settings.units and not all(record.kept for record in result.records):
-        raise ToolError(f"not every unit of work was kept.\n{result.summary}")
+        raise ToolError("not every unit of work was kept")
     if left := not_copied_back(context):
-        raise ToolError(f"not copied back: {', '.join(left)}.\n{result.summary}")
+        raise ToolError(f"not copied back: {', '.join(left)}")
     return result.summary

@@ -83,7 +83,7 @@ class Loop:
                     context.warn(f"the branch of run {run.folder.name} is gone, and its keeps too")
         tip = study.records[-1].commit if study.records else self.origin
         statuses = context.logged(summary.STATUS_NOTE)
-        repository.open(tip, was_left_there=any(note["commit"] == tip for note in statuses))
+        repository.open(tip, was_left_there=any(note.get("commit") == tip for note in statuses))
         study.command_to_take = repository.command_to_take(self.workspace_commit)
         self.pool = Pool(study)
         self._drawn_at = -math.inf
@@ -144,6 +144,7 @@ class Loop:
     def _measure_baseline(self) -> None:
         clock = self.study.context.deadline.clock
         began = clock.elapsed()
+        self.study.context.log(summary.STATUS_NOTE, lines=[], listens=True)
         try:
             record = self.pool.alone(lambda worker: measure_baseline(worker, self.origin))
         except InputError:

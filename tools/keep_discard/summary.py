@@ -72,7 +72,7 @@ def write(study: Study, stopped: str | None) -> Result:
     save_artifact(study.context, study.output / "run-summary.json", summary)
     lines = _lines(study, stopped)
     standing = {key: summary[key] for key in ("iterations", "kept", "baseline", "best", "commit")}
-    study.context.log(STATUS_NOTE, lines=lines, **standing)
+    study.context.log(STATUS_NOTE, lines=lines, listens=True, **standing)
     cost = f"Cost: {dollars(usage['cost_usd'])} for {usage['llm_calls']} model calls."
     study.context.report("Experiments", _markdown(study, [*lines, cost]))
     text = "\n".join(lines)
