@@ -39,13 +39,20 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"agent-harness {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    run = _add_command(commands, "run", "run a task (.md) or a program (.py)")
-    run.epilog = "A task's Driver adds flags after FILE; --dry-run lists them."
+    run = _add_command(commands, "run", "run a task (.md) or a program (.py)", add_help=False)
+    run.add_argument(
+        "-h",
+        "--help",
+        action="store_const",
+        const=run.format_help,
+        help="show this, and with FILE or --driver the driver's flags",
+    )
     run.add_argument("file", nargs="?", metavar="FILE")
     run.add_argument(
         "-p", dest="prompt", metavar="TEXT", help="the task's text, in place of FILE; - reads stdin"
     )
     run.add_argument("-C", dest="workspace", metavar="DIR", help="work in this folder")
+    _add_shared_flag(run, "--driver", "TOOL", "call this tool in place of the model")
     _add_task_flags(run)
     run.add_argument(
         "--dry-run", action="store_true", help="check the files and print the plan; call no model"
@@ -155,9 +162,9 @@ def _add_batch(commands: Any) -> None:
     _add_json(batch)
 
 
-def _add_command(commands: Any, name: str, help: str) -> argparse.ArgumentParser:
+def _add_command(commands: Any, name: str, help: str, **options: Any) -> argparse.ArgumentParser:
     # No abbreviations, or a driver's `--mod` could be taken for `--model`.
-    return commands.add_parser(name, help=help, description=help, allow_abbrev=False)
+    return commands.add_parser(name, help=help, description=help, allow_abbrev=False, **options)
 
 
 def _add_command_on_a_run(commands: Any, name: str, help: str) -> argparse.ArgumentParser:
@@ -235,6 +242,10 @@ def dispatch(argv: list[str]) -> int:
     """Run one command line, and return its exit code."""
     parser = build_parser()
     args, unknown = parser.parse_known_args(argv or ["--help"])
+    if args.command == "run" and args.prompt is not None and unknown:
+        # Fill the place of FILE, or the value of a driver's flag would be taken for it.
+        args, unknown = parser.parse_known_args(["run", "no file", *argv[1:]])
+        args.file = None
     # After a flag, argparse no longer looks for a positional argument that is optional.
     optional = {"run": "file", "say": "run", "chat": "run"}.get(args.command)
     if optional and getattr(args, optional) is None and unknown and unknown[0][:1] != "-":

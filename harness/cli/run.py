@@ -29,6 +29,8 @@ NOT_READ = (
 
 
 def main(args: Namespace) -> int:
+    if args.help:
+        return _show_help(args)
     if (args.file is None) == (args.prompt is None):
         raise InputError("give either a task's FILE, or its text with -p")
     options = Options(
@@ -66,6 +68,16 @@ def _has_piped_input() -> bool:
     return False
 
 
+def _show_help(args: Namespace) -> int:
+    print(args.help(), end="")
+    options = with_shared_flags(Options(args.file, config=args.config), args)
+    if (options.file or options.driver) and (driver := driver_of(options)):
+        print(f"\nflags of the driver {driver.name}:")
+        for flag, schema in flags.of(driver).items():
+            print(f"  {flag:<21} {schema.get('description', '')}")
+    return 0
+
+
 def _go(args: Namespace, plan: Plan, folder: Path, resume: bool) -> int:
     return launch.show_result(args, launch.in_foreground(args, plan, folder, resume, Supervisor()))
 
@@ -83,6 +95,8 @@ def with_shared_flags(options: Options, args: Namespace) -> Options:
             raise InputError(f"{flag} needs a value")
         elif flag == "--check":
             options = replace(options, checks=(*options.checks, value.strip()))
+        elif flag == "--driver":
+            options = replace(options, driver=value)
         elif flag == "--var":
             variables.append(value)
         else:

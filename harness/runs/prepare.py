@@ -168,7 +168,9 @@ def _read(options: Options) -> tuple[Project, Path, str, TaskFile]:
         if path.suffix == ".py":
             check_program(source, options.file)
             if options.checks or options.driver:
-                raise InputError("--check is for tasks, as is --driver; a program decides by itself")
+                raise InputError(
+                    "--check is for tasks, as is --driver; a program decides by itself"
+                )
             task = TaskFile()
         else:
             task = parse_task(source, options.file)

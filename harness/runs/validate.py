@@ -60,7 +60,7 @@ def tool_names(plan: Plan, needed: list[str], defined: Collection[str]) -> None:
     for line, name in named:
         if name in configured or config.server_of(name):
             continue
-        hint = suggest(name, configured)
+        hint = suggest(name, [*configured, *defined])
         if name in defined:
             hint = f"list it under `tools:` in {plan.project.file.name}"
         raise InputError(f"{plan.file}:{line}: unknown tool '{name}'; {hint}")
