@@ -132,7 +132,6 @@ def test_status_shows_the_best_so_far_and_say_reaches_the_next_proposer(lab):
 @pytest.fixture
 def no_config(lab, own_folder, monkeypatch):
     """A user in their own repository, who has only named a model in their own settings."""
-    own_folder.mkdir()
     model = {"provider": "openai", "name": "scripted", "api_base": lab.server.url}
     (own_folder / "harness.yaml").write_text(json.dumps({"model": model}))
     monkeypatch.setenv("OPENAI_API_KEY", "made-up")
