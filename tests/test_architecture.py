@@ -10,6 +10,7 @@ import sys
 import pytest
 from conftest import ROOT
 
+import harness
 from harness import events, logger
 
 DOORS = ("__init__", "__main__")  # These only lead to the command line and the library.
@@ -165,6 +166,16 @@ def test_tools_use_the_documented_context_alone():
     for file in TOOLS:
         used.update(re.findall(r"(?<!harness\.)context\.(\w+)", file.read_text()))
     assert len(used) > 10 and used <= documented
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("tools/*.py")), ids=name_of)
+def test_a_single_file_tool_imports_only_public_names(file):
+    """So it is a true example, and a copy of it outlives a release."""
+    source = file.read_text()
+    assert {name for name in modules_imported(source) if name.startswith("harness")} == {"harness"}
+    names = re.search(r"^from harness import (.*)", source, re.M)[1]
+    assert set(names.split(", ")) <= set(harness.__all__)
+    assert set(re.findall(r"\bplan\.(\w+)", source)) <= {"skills"}
 
 
 def test_the_harness_knows_nothing_of_the_experiments():
