@@ -13,6 +13,7 @@ from scripted import call, error, reply
 
 import harness
 from harness import logger
+from harness.events import encode
 from harness.files.diffs import unified_diff
 
 COMPOSE = "image: postgres:16\nport: 1\n"
@@ -151,14 +152,15 @@ def test_the_journal_is_synced_before_an_effect_and_not_for_a_read(project, monk
 
 @pytest.mark.parametrize("full_at", ["model_reply", "tool_started", "file_change", "run_finished"])
 def test_a_full_disk_is_named_and_the_run_can_go_on(project, server, monkeypatch, full_at):
-    def write_half(file, data):
-        if f'"type": "{full_at}"'.encode() in data:
-            file.write(data[:20])
+    def encode_until_full(event):
+        if event["type"] == full_at:
+            with project.journal.open("ab") as file:
+                file.write(encode(event)[:20])
             raise OSError(errno.ENOSPC, "No space left on device")
-        file.write(data)
+        return encode(event)
 
     with monkeypatch.context() as patch:
-        patch.setattr(logger, "write_all", write_half)
+        patch.setattr(logger, "encode", encode_until_full)
         ran = project.run(
             call("write_file", path="a", content="x"), "Done.", flags=["--yes", "--json"]
         )

@@ -111,7 +111,7 @@ def disk_that_fills(monkeypatch, writes):
         for name in ("fsync", "link", "symlink"):
             patch.setattr(os, name, limited(getattr(os, name), full))
         patch.setattr(shutil, "copy2", limited(shutil.copy2, full))
-        patch.setattr(logger, "write_all", limited(logger.write_all, full))
+        patch.setattr(logger, "encode", limited(logger.encode, full))
         no_room = sqlite3.OperationalError("database or disk is full")
         patch.setattr(store.Store, "commit", limited(store.Store.commit, no_room))
         yield
