@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from scripted import call
 
 from harness.formats.criteria import parse_criterion
 from harness.formats.task_file import parse_task
@@ -69,3 +70,12 @@ def test_the_table_adds_up_each_harness():
     rows = [row | {"set": "tuning"}, row | {"set": "held_out", "done": False}]
     *_, line = run_errands.table(rows)
     assert line == "| ours | 1 of 1 | 0 of 1 | 1 of 2 | 0 of 2 | 6 | 1,800 |"
+
+
+def test_a_check_works_inside_the_harness(project, server):
+    shutil.copytree(run_errands.ERRANDS, project.root / "errands")
+    server.play(call("write_file", path="port.txt", content="7341"), "Done.")
+    flags = ["--model", "openai/scripted", "--set", f"model.api_base={server.url}", "--yes"]
+    flags += ["--config", "errands/harness.yaml"]
+    ran = project.cli("run", "errands/tuning/look_up_port/task.md", *flags)
+    assert ran.code == 0, ran.err
