@@ -72,10 +72,11 @@ def test_the_table_adds_up_each_harness():
     assert line == "| ours | 1 of 1 | 0 of 1 | 1 of 2 | 0 of 2 | 6 | 1,800 |"
 
 
-def test_a_check_works_inside_the_harness(project, server):
-    shutil.copytree(run_errands.ERRANDS, project.root / "errands")
-    server.play(call("write_file", path="port.txt", content="7341"), "Done.")
+@pytest.mark.parametrize("damage, code", [([], 0), (["server.conf"], 1)])
+def test_a_check_works_inside_a_batch(project, server, damage, code):
+    run_errands.copy_for_a_batch(project.root / "errands")
+    writes = [call("write_file", path=name, content="7341") for name in ["port.txt", *damage]]
+    server.play(*writes, "Done.")
     flags = ["--model", "openai/scripted", "--set", f"model.api_base={server.url}", "--yes"]
-    flags += ["--config", "errands/harness.yaml"]
-    ran = project.cli("run", "errands/tuning/look_up_port/task.md", *flags)
-    assert ran.code == 0, ran.err
+    flags += ["--config", "errands/harness.yaml", "--attempts", "1"]
+    assert project.cli("batch", "errands/tuning/look_up_port/task.md", *flags).code == code

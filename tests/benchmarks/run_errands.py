@@ -61,10 +61,16 @@ def last_json_line(argv: list, cwd: Path, env: dict[str, str], project: Path) ->
         raise RuntimeError(f"the harness gave no result\n{log.read_text()[-1_000:]}") from None
 
 
+def copy_for_a_batch(project: Path) -> None:
+    shutil.copytree(ERRANDS, project, ignore=shutil.ignore_patterns("solution"), dirs_exist_ok=True)
+    for errand in errands(*SETS):
+        copy_inputs(errand, project / errand.relative_to(ERRANDS) / "inputs")
+
+
 def run_ours(chosen: list[Path], out: Path, args: argparse.Namespace) -> bool:
     """Run the errands as one batch, in a copy without the solutions, and read its CSV file."""
     project = out / "ours"
-    shutil.copytree(ERRANDS, project, ignore=shutil.ignore_patterns("solution"), dirs_exist_ok=True)
+    copy_for_a_batch(project)
     # The rest of the environment stays, because a local model is found through it.
     env = os.environ | {"PATH": PATH, "PYTHONDONTWRITEBYTECODE": "1"}
     if args.api_base:

@@ -10,7 +10,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-ORIGINAL = Path(os.environ["HARNESS_TASK_DIR"], "workspace")
+# To an item of a batch, the workspace's own path leads to its copy. So there the inputs lie apart.
+ORIGINAL = Path(os.environ["HARNESS_TASK_DIR"], "inputs")
+if not ORIGINAL.is_dir():
+    ORIGINAL = ORIGINAL.with_name("workspace")
 
 
 def require(condition: object, problem: str) -> None:
