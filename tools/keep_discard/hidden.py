@@ -2,15 +2,18 @@
 
 The candidate's code runs inside the command, and could print a hidden file in any encoding. So
 nothing is passed on from a command that read one. From other output, the hidden files' names and
-lines are struck out, in case they were reached by another way.
+lines are struck out, in case they were reached by another way. Access times tell what was read.
 """
 
-from functools import cached_property
+import os
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache, cached_property
 from pathlib import Path
 
 from harness.workspace import Workspace
 
-from . import reads
 from .settings import Settings, covers, lies_in
 
 STRUCK_OUT = "[hidden]"
@@ -31,14 +34,14 @@ class HiddenFiles:
 
     def watch(self) -> None:
         """Call this before each command."""
-        reads.mark_unread(self._watched)
+        mark_unread(self._watched)
 
     def may_have_been_read(self) -> bool:
         if not self._watched:
             return False
-        if self._may_miss_reads or not reads.are_recorded(self._folder.parent):
+        if self._may_miss_reads or not are_recorded(self._folder.parent):
             return self.names != [SETTINGS_FILE]  # Assume the worst of any file with data in it.
-        return any(reads.was_read(file) for file in self._watched)
+        return any(was_read(file) for file in self._watched)
 
     def strike_out(self, text: str) -> str:
         if text:
@@ -78,3 +81,30 @@ def hidden_names(settings: Settings, folder: Path) -> list[str]:
             if covers(settings.hidden, name):
                 names.append(name)
     return names
+
+
+def mark_unread(files: Iterable[Path]) -> None:
+    """Set each access time to zero. Even a `relatime` disk then records the next read."""
+    for file in files:
+        with suppress(OSError):  # A file that cannot be marked counts as read.
+            os.utime(file, ns=(0, file.stat().st_mtime_ns))
+
+
+def was_read(file: Path) -> bool:
+    """Was the file read since `mark_unread`? A file that has gone counts as read."""
+    try:
+        return file.stat().st_atime_ns != 0
+    except OSError:
+        return True
+
+
+@cache
+def are_recorded(folder: Path) -> bool:
+    """Does the disk that holds this folder record reads? One mounted with `noatime` does not."""
+    with tempfile.NamedTemporaryFile(dir=folder) as stream:
+        file = Path(stream.name)
+        file.write_text("text")
+        mark_unread([file])
+        is_marked = not was_read(file)
+        file.read_text()
+        return is_marked and was_read(file)

@@ -12,7 +12,7 @@ from statistics import mean
 from harness.errors import InputError
 from harness.runs.judges import is_test
 
-from . import noise, reads
+from . import hidden, noise
 from .records import Discard, Record
 from .settings import Gate, Metric, Settings
 from .worker import LINKED_DATA_CURE, Worker
@@ -41,7 +41,7 @@ class Probe:
         self._files = [folder / name for name in names if not (folder / name).is_symlink()]
         self._files = [file for file in self._files if file.is_file()]
         self._broken = _files_to_break(worker.study.settings, folder, self._files)
-        self._sees_reads = reads.are_recorded(folder.parent)
+        self._sees_reads = hidden.are_recorded(folder.parent)
 
     def run(self) -> None:
         """Raise InputError if a command measures something else. Warn if that is only possible."""
@@ -85,7 +85,7 @@ class Probe:
 
     def _try_metric(self, role: str, metric: Metric, known: list[float], stage: str) -> None:
         self._checkout.clean()
-        reads.mark_unread(self._files)
+        hidden.mark_unread(self._files)
         try:
             value = self._checkout.measure(metric, f"{stage}-{role}").value
         except Discard:
@@ -100,7 +100,7 @@ class Probe:
 
     def _try_gate(self, gate: Gate, stage: str) -> None:
         self._checkout.clean()
-        reads.mark_unread(self._files)
+        hidden.mark_unread(self._files)
         if self._checkout.run_gate(gate, stage).code != 0:
             return
         finding = f"the gate {gate.name} `{gate.command}` passes even with {self._what_is_broken()}"
@@ -112,14 +112,14 @@ class Probe:
             self._study.context.warn(f"{finding}, so it cannot catch a wrong change; {cure}")
 
     def _read_a_broken_file(self) -> bool:
-        return self._sees_reads and any(reads.was_read(file) for file in self._broken)
+        return self._sees_reads and any(hidden.was_read(file) for file in self._broken)
 
     def _imported_their_package(self) -> bool:
         """If so, the gate does use this checkout, and only has no test of the broken files."""
         for file in self._broken:
             for parent in file.relative_to(self._checkout.folder).parents:
                 init = self._checkout.folder / parent / "__init__.py"
-                if self._sees_reads and init.is_file() and reads.was_read(init):
+                if self._sees_reads and init.is_file() and hidden.was_read(init):
                     return True
         return False
 
@@ -141,7 +141,7 @@ class Probe:
         for file in self._files:
             name = str(file.relative_to(folder))
             if self._sees_reads:
-                was_used = reads.was_read(file)
+                was_used = hidden.was_read(file)
             else:
                 was_used = name in gate.command or (gate.name in TEST_GATES and is_test(name))
             if was_used and file.is_file() and file.stat().st_size < MAX_SEARCHED_BYTES:

@@ -24,7 +24,7 @@ from harness.sandbox.processes import MAX_OUTPUT_CHARS
 from harness.text import clip, one_line
 from harness.workspace import is_secret_name
 
-from .. import reads
+from .. import hidden
 from ..git import EXCLUDES, make_repository, names_in, run_git
 from ..study import Study
 from .jobs import Executor, Job, Result, read_ending, timed
@@ -57,7 +57,7 @@ class RemoteExecutor(Executor):
 
     def run(self, job: Job) -> Result:
         names = self._sent.get(job.folder) or self._names_to_send(job.folder)
-        watched = [name for name in names if not reads.was_read(job.folder / name)]
+        watched = [name for name in names if not hidden.was_read(job.folder / name)]
         commit, bundle = "", b""
         if job.folder not in self._sent:
             commit, bundle = self._bundles.pack(job.folder, names, self._last_commit)
