@@ -88,15 +88,10 @@ class Folders:
 
     def _stamps_of_copied_in(self) -> tree.Stamps:
         """Look at the worktree's untracked files and nested repositories, which git does not."""
-        stamps = {}
-        for name in self._study.repository.untracked:
-            if stamp := tree.stamp_at(self._worktree / name):
-                stamps[name] = stamp
-        for top in self._nested():
-            for name, stamp in tree.scan(self._worktree / top, is_walked).items():
-                stamps[f"{top}/{name}"] = stamp
+        found = tree.scan(self._worktree, is_walked)
+        names = filter(self._study.repository.is_borrowed, found)
         # A file that a snapshot has put back has another inode, and is no stray.
-        return {name: stamp._replace(inode=0) for name, stamp in stamps.items()}
+        return {name: found[name]._replace(inode=0) for name in names}
 
     def _git(self, *words: str) -> list[str]:
         return names_in(run_git(self._study.context, self._git_dir, self._worktree, *words))

@@ -59,7 +59,7 @@ def test_the_guards_see_what_a_command_does_on_a_worker(lab, dask):
     keys |= {"hidden": ["answers"], "feedback_files": ["hint.*"], "time_budget_minutes": 0.03}
     lab.eara(keys, parallel={"scheduler": dask.address, "workers": 1})
     ran = lab.run(
-        write("echo loss: 1; echo 0 > measure.sh", "a"),
+        write("""echo '{"loss": 1}' > result.out; echo 0 > measure.sh""", "a"),
         write("rev answers; exit 1", "a"),
         write("echo no result", "a"),
         write(f"sleep {SLEEP}", "a"),
