@@ -7,7 +7,7 @@ from harness.evaluator import Check
 from harness.events import of_type
 from harness.formats.criteria import parse_criterion
 from harness.models import failure, prompts
-from harness.models.small.adapter import rewrite_prompt
+from harness.models.small.adapter import end_rewrites, rewrite_prompt
 from harness.runner import Conversation
 from harness.runs import targets
 from harness.runs.checks import Checks
@@ -40,6 +40,9 @@ class Briefing(Checks):
             if "by_user" in event and not event["text"].startswith(prompts.TASK_EDITED):
                 return ""
         return self._rewrite() or super().feedback(checks)
+
+    def give_up(self) -> None:
+        end_rewrites(self._conversation, self._output(prompts.HANGS))
 
     def complaint(self, check: Check) -> str:
         for criterion in self.task.criteria:

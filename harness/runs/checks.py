@@ -14,6 +14,7 @@ from harness.formats.command_line import programs_needed
 from harness.formats.criteria import missing_program
 from harness.globs import matches
 from harness.models import prompts
+from harness.models.failure import telling_lines
 from harness.models.structured import ask_for
 from harness.runs import judges
 from harness.runs.journals import is_program
@@ -27,6 +28,7 @@ SHARE_OF_WALL_LIMIT = 0.2  # for one command, so that it can hang at each of the
 SECONDS_WITHOUT_WALL_LIMIT = 3_600
 SECONDS_BEFORE_THE_WORK = 20  # for all commands together, and at most half of one's usual time
 MAX_NAMED = 10
+READ_ONLY = "Read-only file system"
 JUDGES_CHANGED = "the check passes only because the run changed {}; --may-change would allow that"
 
 
@@ -75,15 +77,17 @@ class Checks(Evaluator):
     def _passes_harmlessly(self, criterion: Criterion, seconds: float) -> bool:
         """A check may publish or delete things, so here it runs only if it can change nothing."""
         sandbox = self._services.plan.sandbox
-        if seconds <= 0 or sandbox.network or sandbox.writable:
+        # A small model starts from the failure, so it is worth the full time, and a copy.
+        is_needed = self._services.model().is_small
+        seconds = self._seconds if is_needed else seconds
+        if seconds <= 0 or not sandbox.way or sandbox.network or sandbox.writable:
             return False
         if sandbox.mounts:
             read_only = replace(self.workspace, protected=(self.workspace.root,))
-            return self._passed(criterion, self._run(criterion, read_only, seconds))
-        # A small model depends on seeing the failure, which is worth the time for a copy.
-        if sandbox.way and self._services.model().is_small:
-            return self._passed(criterion, self._run_in_a_copy(criterion, [], seconds))
-        return False
+            finished = self._run(criterion, read_only, seconds)
+            if finished.code == 0 or READ_ONLY not in "".join(telling_lines(finished.output)):
+                return self._passed(criterion, finished)
+        return is_needed and self._passed(criterion, self._run_in_a_copy(criterion, []))
 
     def _passed(self, criterion: Criterion, finished: Finished) -> bool:
         self.failures[criterion] = finished
@@ -195,9 +199,7 @@ class Checks(Evaluator):
             failure = f"{verdict}\n{prompts.PUT_BACK.format(shown)}\n{clip(finished.output, 1_500)}"
         return failure
 
-    def _run_in_a_copy(
-        self, criterion: Criterion, put_back: list[str], seconds: float | None = None
-    ) -> Finished:
+    def _run_in_a_copy(self, criterion: Criterion, put_back: list[str]) -> Finished:
         services, workspace = self._services, self.workspace
         folder = services.folder / "scratch" / "check"
         tree.remove(folder)
@@ -207,7 +209,7 @@ class Checks(Evaluator):
             original = workspace.original or workspace.root
             copy = replace(services.workspace_at(folder), original=original)
             # Where there is no sandbox, a person has just approved this very command.
-            return self._run(criterion, copy, seconds, is_granted=True)
+            return self._run(criterion, copy, is_granted=True)
         except ToolError as error:
             return Finished(1, str(error))
         finally:

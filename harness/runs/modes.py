@@ -60,6 +60,8 @@ def _by_model(services: Services, checks: Briefing) -> Ending:
         if not services.messages_for("main"):  # One may have come in during the checks.
             break
         services.approver.person.hold_messages(False)
+    if ending.outcome == "not_done":
+        checks.give_up()
     _offer_memories(services, ending.answer)
     reason = STUCK if conversation.history.stuck else ""
     return ending._replace(reason=checks.changed_judges() or reason)

@@ -76,6 +76,21 @@ def test_a_failed_attempt_is_taken_back_and_the_next_is_another_sample(calc, ser
     assert calc.cli("replay").code == 0
 
 
+def test_the_last_failed_attempt_is_taken_back_too(calc):
+    assert calc.run(fenced(WORSE)).code == 1 and calc.read("workspace/calc.py") == CALC
+    assert calc.cli("replay").code == 0
+
+
+def test_a_key_in_the_task_is_not_sent(calc, server):
+    task(calc, f"Fix calc.py, which rejects {KEY}")
+    assert calc.run(fenced(ADD + DOUBLE)).code == 0 and KEY not in json.dumps(server.requests)
+
+
+def test_a_check_that_writes_shows_its_real_failure(calc, server):
+    calc.write("workspace/test_calc.py", f"open('log', 'w')\n{TESTS}")
+    assert calc.run(fenced(ADD + DOUBLE)).code == 0 and "expected 4" in prompts(server)[0]
+
+
 def test_an_attempt_that_mends_a_part_is_kept(calc, server):
     assert calc.run(fenced(ADD), fenced(DOUBLE)).code == 0
     assert calc.read("workspace/calc.py") == MENDED and "expected 4" not in prompts(server)[1]
@@ -172,6 +187,8 @@ def test_the_files_that_a_failure_concerns(text, output, concerned):
 
 
 CLASS = "class A:\n    def f(self):\n        return 1\n\n    def g(self):\n        return 2\n"
+STRAY = f"def add(a, b):\n    return a.strip('{3 * chr(34)}')\n\n{DOUBLE}"
+COMMENTED = "def add(a, b):\n    c = a + b\n# mended\n    return c\n"
 SCRIPT = "for n in range(3):\n    print(n)\nprint('end')\n"
 
 
@@ -197,6 +214,16 @@ SCRIPT = "for n in range(3):\n    print(n)\nprint('end')\n"
             'def f():\n    return """a\nb"""\nx = 1\n',
             "def f():\n    return 2\n",
             "def f():\n    return 2\nx = 1\n",
+        ),
+        (f"{ADD}\nmain(argv)\n", f"{ADD}\n# Example\nprint(add(1, 2))\n", f"{ADD}\nmain(argv)\n"),
+        (CALC, f"{ADD}\ndef double(a):\n    # unchanged\n    pass\n", CALC.replace("-", "+")),
+        (f"data = load()\n{WORSE}", f"{ADD}data = [1, 2]\n", f"data = load()\n{ADD}"),
+        (STRAY, ADD, STRAY),
+        (WORSE, COMMENTED, COMMENTED),
+        (
+            CLASS.replace("    ", "\t"),
+            "def g(self):\n\treturn 3\n",
+            CLASS.replace("    ", "\t").replace("2", "3"),
         ),
         (SCRIPT, SCRIPT.replace("3", "4"), SCRIPT.replace("3", "4")),
         (SCRIPT, "for n in range(4):\n", SCRIPT),

@@ -33,6 +33,13 @@ def rewrite_prompt(
     return conversation.adapter.rewrite.begin(conversation, task, names, output)
 
 
+def end_rewrites(conversation: Conversation, output: str) -> None:
+    """There is no further attempt. If the last turn was one that did not help, take it back."""
+    adapter = conversation.adapter
+    if isinstance(adapter, SmallAdapter) and adapter.rewrite.turn == conversation.history.turns:
+        adapter.rewrite.take_back(conversation, output)
+
+
 class SmallAdapter(RealAdapter):
     _streamed: str | None = None  # of a call that a schema holds
 
@@ -43,7 +50,8 @@ class SmallAdapter(RealAdapter):
     @property
     def _is_rewriting(self) -> bool:
         """Once a write was refused, or the user has spoken, the model gets its tools back."""
-        is_first_reply = self.history.messages[-1]["role"] == "user"
+        this_turn = self.history.messages[self.history.pinned[-1] :]
+        is_first_reply = all(message["role"] == "user" for message in this_turn)
         return self.history.turns == self.rewrite.turn and is_first_reply
 
     def request(self, tools: list[dict[str, Any]], max_tokens: int, deadline: Deadline) -> Request:
@@ -53,6 +61,7 @@ class SmallAdapter(RealAdapter):
             system = self.history.messages[0]["content"].replace(SYSTEM_PROMPT, ROLE)
             system = "\n".join([system, *self.reminders.texts])
             messages = [{"role": "system", "content": system}, {"role": "user", "content": text}]
+            messages = self._host.journal.redact(messages)  # as any message of the history is
             request = super().request([], max_tokens, deadline)
             return replace(request, messages=messages, reply_pattern=pattern, sample=sample)
 

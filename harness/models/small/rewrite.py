@@ -55,19 +55,17 @@ class Rewrite:
     ) -> str | None:
         """Return the next turn's prompt, or None if these files cannot be mended in this way.
 
-        `output` is that of the failing check. The last attempt is taken back, unless it has mended
-        a part of the failure and broken nothing.
+        `output` is that of the failing check.
         """
         self._tools = conversation.allowed_tools
         if "read_file" not in self._tools or not {"write_file", "edit_file"} & set(self._tools):
             return None
-        has_helped = set(failure.telling_lines(output)) < set(failure.telling_lines(self._failure))
-        if self._written and not has_helped and self._take_back(conversation):
+        if self.take_back(conversation, output):
             names, output = list(self._files), self._failure
         if not any(splice.has_functions(_text_of(conversation, name)) for name in names):
             return None
         self._files, self._failure, self._written = _read(conversation, names), output, {}
-        if not self._files:
+        if not any(map(splice.has_functions, self._files.values())):
             return None
         parts = []
         for name, text in self._files.items():
@@ -106,7 +104,11 @@ class Rewrite:
                 return self._write(name, self._files[name], new)
         return None
 
-    def _take_back(self, conversation: Conversation) -> bool:
+    def take_back(self, conversation: Conversation, output: str) -> bool:
+        """Undo the last attempt, unless it has mended a part of the failure and broken nothing."""
+        has_helped = set(failure.telling_lines(output)) < set(failure.telling_lines(self._failure))
+        if has_helped or not self._written:
+            return False
         ((name, text),) = self._written.items()
         if _text_of(conversation, name) != text:  # It was refused, or somebody has edited it since.
             return False

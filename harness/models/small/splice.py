@@ -4,6 +4,7 @@ Asked for a function, a small model adds examples of its use. Asked for a file, 
 out. So only definitions are taken from its code, and all else in the file stays as it is.
 """
 
+import difflib
 import re
 import textwrap
 
@@ -11,6 +12,8 @@ _FUNCTION = re.compile(r"\s*(?:\w+ )*?(?:def|function|func|fn) (\w+)")
 _CONSTANT = re.compile(r"(?:\w+ )*?(\w+)(?::[^=]+)? = ")
 _IMPORT = re.compile(r"(?:import|from|use) .*?(\w+)\W*$")
 _CLOSER = re.compile(r"\s*(?:[)\]}]|end$)")
+_COMMENT = re.compile(r"\s*(?:#|//)")
+_NO_CODE = re.compile(r"\s*(?:#|//|(?:pass|\.\.\.|\})?\s*$)")
 _LONG_QUOTE = re.compile(r'"""|\'\'\'')
 
 
@@ -23,11 +26,15 @@ def spliced(old: str, code: str, wanted: str = "") -> str:
     present, offered = _definitions(lines), _definitions(written)
     used = ""
     for name in sorted(shared_names(old, code), key=lambda name: -present[name].start):
-        place = present[name]
-        text = textwrap.dedent("\n".join(written[offered[name]]))
-        indent = " " * _depth(lines[place.start])
-        lines[place] = textwrap.indent(text, indent).split("\n")
-        used += f"{text}\n"
+        place, block = present[name], written[offered[name]]
+        is_example = not _FUNCTION.match(block[0]) and has_functions(
+            "\n".join(written[: offered[name].start])
+        )
+        if is_example or _is_stub(block) or _runs_on(lines[place]):
+            continue
+        lines[place] = _indented_as(lines[place.start], block)
+        used += "\n".join([*block, ""])
+
     for name, place in reversed(offered.items()):
         is_asked_for = _FUNCTION.match(written[place.start]) and _has_word(wanted, name)
         if name not in present and (_has_word(used, name) or is_asked_for):
@@ -52,18 +59,34 @@ def has_functions(text: str) -> bool:
     return any(map(_FUNCTION.match, text.split("\n")))
 
 
+def _is_stub(block: list[str]) -> bool:
+    """A model writes a function that it means to leave as it is with a comment for its body."""
+    return len(block) > 1 and all(map(_NO_CODE.match, block[1:]))
+
+
+def _runs_on(block: list[str]) -> bool:
+    """Has a stray quote made this block take in the definitions after it?"""
+    outer = [line for line in block[1:] if _depth(line) <= _depth(block[0])]
+    return any(_FUNCTION.match(line) or line.startswith("class ") for line in outer)
+
+
+def _indented_as(line: str, block: list[str]) -> list[str]:
+    indent = line[: _depth(line)]
+    if block[0][: _depth(block[0])] == indent:
+        return block
+    return textwrap.indent(textwrap.dedent("\n".join(block)), indent).split("\n")
+
+
 def _has_word(text: str, word: str) -> bool:
     return re.search(rf"\b{word}\b", text) is not None
 
 
 def _is_whole(old: str, code: str) -> bool:
-    """Could the code stand for the file, with nothing lost that the model did not mean to drop?"""
-    kept = {line.strip() for line in code.split("\n")}
-    lines = [line.strip() for line in old.split("\n") if line.strip()]
-    missing = [line for line in lines if line not in kept]
-    has_every_name = shared_names(old, code) == shared_names(old, old)
-    is_as_long = sum(1 for line in code.split("\n") if line.strip()) >= len(lines)
-    return has_every_name and is_as_long and 0 < len(missing) <= max(1, len(lines) // 2)
+    """Can the code stand for the file? Each line that it lacks must have a changed twin in it."""
+    before, after = ({line.strip() for line in text.split("\n")} - {""} for text in (old, code))
+    missing, added = before - after, after - before
+    has_twins = all(difflib.get_close_matches(line, added) for line in missing)
+    return bool(missing) and has_twins and len(added) >= len(missing)
 
 
 def _definitions(lines: list[str]) -> dict[str, slice]:
@@ -85,7 +108,8 @@ def _end_of_block(lines: list[str], start: int) -> int:
     depth, end = _depth(lines[start]), start + 1
     quotes = len(_LONG_QUOTE.findall(lines[start]))
     for index, line in enumerate(lines[start + 1 :], start + 1):
-        if not line.strip():
+        is_margin_note = _COMMENT.match(line) and _depth(line) <= depth and not quotes % 2
+        if not line.strip() or is_margin_note:
             continue
         closes = _depth(line) == depth and _CLOSER.match(line)
         if not (_depth(line) > depth or closes or quotes % 2):
