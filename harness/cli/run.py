@@ -86,7 +86,7 @@ def with_shared_flags(options: Options, args: Namespace) -> Options:
     """Some flags are the driver's if it has a parameter of that name, and otherwise ours."""
     if not args.shared_flags:
         return options
-    drivers_own = flags.of(driver_of(options))
+    drivers_own = flags.of(driver_of(options)) if options.file or options.driver else {}
     variables = []
     for flag, value in args.shared_flags:
         if flag in drivers_own:
@@ -101,7 +101,7 @@ def with_shared_flags(options: Options, args: Namespace) -> Options:
             variables.append(value)
         else:
             options = replace(options, max_cost=flags.dollars(value))
-    return replace(options, params=flags.parameters(variables))
+    return replace(options, params={**options.params, **flags.parameters(variables)})
 
 
 def resume(args: Namespace) -> int:

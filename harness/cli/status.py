@@ -85,12 +85,16 @@ def _print_in_full(event: Event) -> None:
                 parts[f"tool {tool['name']}"] = f"{tool['description']}\n{tool['parameters']}"
         case "conversation" if "system" in event:
             parts["system"] = event["system"]
+        case "system_prompt":
+            parts["system"] = event["text"]
         case "turn" | "nudge":
             parts["user"] = event["text"]
         case "model_reply":
             message = event["message"] or event.get("raw") or {}
             parts["thought"] = event.get("thought") or message.get("reasoning_content")
-            parts["model"] = message.get("content") or message.get("refusal")
+            parts["model"] = (
+                event.get("rewrite") or message.get("content") or message.get("refusal")
+            )
             for call in message.get("tool_calls", []):
                 function = call.get("function") or {}
                 parts[f"call {call.get('id')}: {function.get('name')}"] = function.get("arguments")

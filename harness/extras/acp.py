@@ -193,7 +193,8 @@ class _Chat:
 
     async def _tell(self, event: Event) -> None:
         if event["type"] == "model_reply" and event["conversation"] == "main":
-            await self._say((event["message"] or {}).get("content") or "", is_whole=True)
+            text = (event["message"] or {}).get("content") or event.get("then_answer")
+            await self._say(text or "", is_whole=True)
         elif event["type"] in TOLD_IN_WORDS and describe(event):
             await self._say(describe(event), is_whole=True)
         elif event["type"] == "tool_call":

@@ -58,6 +58,7 @@ def patch_of(
         )
 
     parts, left_out = [], {}
+    top = git.top_of(workspace.root) or workspace.root  # Git reads paths from there.
     for path, history in sorted(files.items()):
         if git.folder_of(path) or history.first == history.last:
             continue
@@ -66,7 +67,9 @@ def patch_of(
                 raise OSError(0, "it lies outside the workspace")
             name = path.relative_to(workspace.root).as_posix()
             old, new = blob(history.first, path), blob(history.last, path)
-            part = _file_patch(name, old, new, with_binary).encode(BYTES)
+            part = _file_patch(path.relative_to(top).as_posix(), old, new, with_binary).encode(
+                BYTES
+            )
             if workspace.hides(name) or secrets.is_in(part.decode(errors="replace")):
                 raise OSError(0, "its patch could show a key")
             parts.append(part)

@@ -75,7 +75,7 @@ def words_beside_calls(event: Event) -> str:
     message = event["message"] if event["type"] == "model_reply" else None
     if not message or "tool_calls" not in message:
         return ""
-    return str(message.get("content") or "").strip()
+    return str(message.get("content") or event.get("then_answer") or "").strip()
 
 
 def last_turn(events: list[Event]) -> int:

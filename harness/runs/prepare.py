@@ -114,7 +114,7 @@ def _prepare_unfilled(options: Options, environment: Mapping[str, str], dry_run:
 def with_params(plan: Plan, given: Mapping[str, str]) -> Plan:
     """Fill in the parameters. A task that declares none keeps any `{{text}}` as it is."""
     declared = plan.task.settings.params
-    if plan.is_program or (plan.prompt and given):  # These have no front matter.
+    if plan.is_program or (plan.prompt is not None and given):  # These have no front matter.
         declared = dict.fromkeys(given)
     values = params.resolve(declared or {}, given, plan.file.name)
     plan = replace(plan, params=values, flags={**plan.flags, "params": dict(given)})

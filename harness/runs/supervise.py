@@ -95,7 +95,7 @@ class Supervisor:
             _wind_up(services, self.unwind_seconds)
             _record_last_changes(services, stamps)
             services.approver.person.hold_messages(True)
-            if services.messages_for("main"):
+            if services.messages_for("main") and not services.plan.task.driver:  # It reads its own.
                 services.warn(UNHEARD)
             ending = _noting_denials(services, ending)
             is_full = ending.outcome == "error" and "disk is full" in ending.reason

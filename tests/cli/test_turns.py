@@ -115,3 +115,12 @@ def test_a_turn_that_cannot_be_taken_back_shields_those_before_it(project):
     project.write("workspace/second", "my own work")
     assert [project.cli("undo", "--last", "--yes").code for _ in range(2)] == [1, 1]
     assert sorted(os.listdir(project.workspace)) == ["first", "second"]
+
+
+def test_a_diff_applies_in_a_subfolder_of_a_repository(project):
+    subprocess.run(["git", "init", "-q"], cwd=project.root, check=True)
+    project.write("workspace/a.txt", "old\n")
+    project.run(call("write_file", path="a.txt", content="new\n"), "Done.")
+    patch = project.cli("diff").out
+    subprocess.run(["git", "apply", "-R"], input=patch.encode(), cwd=project.workspace, check=True)
+    assert project.read("workspace/a.txt") == "old\n"

@@ -23,7 +23,9 @@ SEEDING = re.compile(
     r"|RandomState|default_rng|PRNGKey)\(\s*[\w\"']|\b(random_state|RANDOM)=",
     re.IGNORECASE,
 )
-OTHER_GENERATORS = re.compile(r"\b(jax|tensorflow|keras|xgboost|lightgbm|catboost)\b")
+OTHER_GENERATORS = re.compile(
+    r"\b(jax|tensorflow|keras|xgboost|lightgbm|catboost|torch\.Generator)\b"
+)
 FIXED_SEED_CURE = "set `vary_seed: false` (--no-vary-seed) to accept that a keep may be luck"
 FRESH_CHECKOUT_CURE = (
     "Name ignored data in `link_paths` (--link), and make what the metric needs in the `build` gate"

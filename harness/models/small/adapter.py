@@ -115,4 +115,4 @@ class SmallAdapter(RealAdapter):
         tool, arguments = call
         calls = [{"function": {"name": tool, "arguments": json.dumps(arguments)}}]
         fields = super().read(replace(reply, message={"tool_calls": calls}, finish="stop"), request)
-        return fields | {"then_answer": words or f"I changed {arguments['path']}."}
+        return fields | {"then_answer": words or f"This changes {arguments['path']}."}

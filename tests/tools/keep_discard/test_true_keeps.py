@@ -243,10 +243,12 @@ def test_a_glob_lets_no_judge_be_rewritten_or_planted(lab):
     files = {"code_.py": "COST = 10", "bench.py": "import code_\nprint(code_.COST)"}
     files["test_it.py"] = "import code_"
     gates = {"test": {"command": f"{PYTHON} test_it.py"}}
-    python_project(lab, files, gates=gates, source_files=["*.py"])
-    judges = [write("print(1)", name) for name in ("bench.py", "test_it.py", "conftest.py")]
+    files["src/more.py"] = ""
+    python_project(lab, files, gates=gates, source_files=["*.py", "src/**"])
+    names = ("bench.py", "test_it.py", "conftest.py", "src/conftest.py")
+    judges = [write("print(1)", name) for name in names]
     lab.run([*judges, code("COST = 9"), write("", "helper.py")])
-    assert lab.project.statuses()[:5] == ["refused"] * 3 + ["ok"] * 2
+    assert lab.project.statuses()[:6] == ["refused"] * 4 + ["ok"] * 2
     assert lab.artifact("run-summary.json")["best"] == 9
 
 

@@ -32,7 +32,7 @@ def shifted(seed: Any) -> Any:
     if isinstance(seed, str):
         return f"{seed}{SHIFT}"
     is_whole_number = hasattr(seed, "denominator")  # NumPy's are too.
-    return int(seed) ^ SHIFT if is_whole_number else seed
+    return (int(seed) + SHIFT) % 2**32 if is_whole_number else seed  # Two shifts never cancel.
 
 
 def shifting(function: Any, position: int = 0) -> Any:

@@ -17,6 +17,7 @@ from .reader import FILE_NAME
 SCRIPT = re.compile(r"[^*?]+\.(py|sh|js|mjs|ts|rb|pl|R|jl)")
 SHELL_WORD = re.compile(r"""[^\s'"`;|&<>()=,:]+""")
 QUOTED_TEXT = re.compile(r"""'([^']*)'|"([^"]*)\"""")
+LOADED_FROM_ANY_FOLDER = ("conftest.py", "sitecustomize.py")
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,10 @@ def scope_of(
     # A file that judges is editable only by its own name, and never through a glob.
     # That holds for one that is yet to be written too, such as a conftest.py. New tests are free.
     unwritten = [glob.removeprefix("**/") for glob in judges.SETTINGS if glob.count("*") == 2]
+    folders = {name.rpartition("/")[0] for name in files if covers(editable, name)} - {""}
+    unwritten += [
+        f"{folder}/{name}" for folder in sorted(folders) for name in LOADED_FROM_ANY_FOLDER
+    ]
     for gate in gates:
         command = judges.with_inner_checks(gate.command, Workspace(root))
         for name in judges.among([*files, *unwritten], command):
