@@ -176,6 +176,8 @@ def _text(event: Event) -> str:
             return f"told the model: {event.get('about') or event['text']}"
         case "stuck":
             return "stopped the model: it only repeats itself"
+        case "compaction" if event.get("afresh"):
+            return "left out the earlier steps, for a fresh attempt"
         case "compaction":
             return "shortened or dropped earlier steps to fit the context"
         case "memory" if event["saved"]:

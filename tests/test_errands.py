@@ -80,3 +80,13 @@ def test_a_check_works_inside_a_batch(project, server, damage, code):
     flags = ["--model", "openai/scripted", "--set", f"model.api_base={server.url}", "--yes"]
     flags += ["--config", "errands/harness.yaml", "--attempts", "1"]
     assert project.cli("batch", "errands/tuning/look_up_port/task.md", *flags).code == code
+
+
+def test_a_batch_makes_each_workspace_that_is_missing(project, server):
+    run_errands.copy_for_a_batch(project.root / "errands")
+    server.play("Done.")
+    tasks = [f"errands/tuning/{name}/task.md" for name in ("look_up_port", "write_shopping")]
+    flags = ["--model", "openai/scripted", "--set", f"model.api_base={server.url}", "--yes"]
+    project.cli("batch", *tasks, *flags, "--config", "errands/harness.yaml", "-j", "1")
+    assert (project.root / "errands/tuning/write_shopping/workspace").is_dir()
+    assert "shopping.txt does not exist" in str(server.requests)

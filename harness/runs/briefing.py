@@ -7,7 +7,7 @@ from harness.evaluator import Check
 from harness.events import of_type
 from harness.formats.criteria import parse_criterion
 from harness.models import failure, prompts
-from harness.models.small.adapter import end_rewrites, rewrite_prompt
+from harness.models.small.adapter import end_rewrites, rewrite_prompt, try_again
 from harness.runner import Conversation
 from harness.runs import targets
 from harness.runs.checks import Checks
@@ -39,7 +39,11 @@ class Briefing(Checks):
                 break
             if "by_user" in event and not event["text"].startswith(prompts.TASK_EDITED):
                 return ""
-        return self._rewrite() or super().feedback(checks)
+        if prompt := self._rewrite():
+            return prompt
+        if not self._user_has_spoken():
+            try_again(self._conversation)
+        return super().feedback(checks)
 
     def give_up(self) -> None:
         end_rewrites(self._conversation, self._output(prompts.HANGS))
@@ -58,12 +62,15 @@ class Briefing(Checks):
     def _rewrite(self) -> str | None:
         """A rewrite ends the turn unasked, so commands must be all that there is to meet."""
         model, output = self._services.model(), self._output(prompts.HANGS)
-        has_spoken = any("by_user" in turn for turn in of_type(self.journal.events, "turn"))
         is_all = all(each.kind == "passes" for each in self.task.criteria)
-        if not (model.is_small and output and is_all) or has_spoken:
+        if not (model.is_small and output and is_all) or self._user_has_spoken():
             return None
         task = prompts.task_prompt(self.task, model)
         return rewrite_prompt(self._conversation, task, self._files(), output)
+
+    def _user_has_spoken(self) -> bool:
+        """An attempt that starts afresh would leave the user's words out."""
+        return any("by_user" in turn for turn in of_type(self.journal.events, "turn"))
 
     def _output(self, hangs: str) -> str:
         """Of the commands that failed when they last ran. One with a target tells nothing."""

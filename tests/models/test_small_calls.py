@@ -208,3 +208,17 @@ def test_optional_arguments_are_shown_by_name_and_can_still_be_used(project, ser
     [shown] = [t["function"] for t in server.requests[0]["tools"] if "read_file" in str(t)][:1]
     assert list(shown["parameters"]["properties"]) == ["path"] and "limit" in shown["description"]
     assert allows(server.requests[0], as_text("read_file", path="a.txt", limit=1))
+
+
+def test_a_search_that_finds_nothing_is_no_look(project, server):
+    project.run(as_text("search_files", query="absent", path="a.txt"), READ, ANSWER)
+    assert [allows(server.requests[1], text) for text in (READ, WRITE)] == [True, False]
+
+
+def test_a_third_attempt_starts_afresh_with_another_sample(project, server):
+    project.task("Copy a.txt to b.txt.", done_means=["b.txt exists"])
+    assert project.run(READ, ANSWER, READ, ANSWER, READ, WRITE, ANSWER).code == 0
+    second, third = server.requests[2], server.requests[4]
+    assert "Copied." in str(second["messages"]) and "temperature" not in second
+    assert "Copied." not in str(third["messages"]) and third["temperature"] > 0
+    assert "b.txt does not exist" in str(third["messages"]) and project.cli("replay").code == 0

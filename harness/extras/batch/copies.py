@@ -29,6 +29,7 @@ def freeze(plan: Plan, base: Path) -> None:
     if base.exists():
         return
     workspace, project = plan.workspace, plan.project
+    workspace.root.mkdir(parents=True, exist_ok=True)  # Each copy is mounted in its place.
     records = {str(path) for path in (project.logs, project.report("any").parent)}
 
     def is_copied(name: str, entry: tree.Entry) -> bool:

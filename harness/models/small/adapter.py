@@ -33,6 +33,12 @@ def rewrite_prompt(
     return conversation.adapter.rewrite.begin(conversation, task, names, output)
 
 
+def try_again(conversation: Conversation) -> None:
+    """One failure often needs only a word. After the next, a small model would repeat itself."""
+    if isinstance(conversation.adapter, SmallAdapter) and conversation.history.second_chances:
+        conversation.adapter.fresh_turn = conversation.history.turns + 1
+
+
 def end_rewrites(conversation: Conversation, output: str) -> None:
     """There is no further attempt. If the last turn was one that did not help, take it back."""
     adapter = conversation.adapter
@@ -41,6 +47,7 @@ def end_rewrites(conversation: Conversation, output: str) -> None:
 
 
 class SmallAdapter(RealAdapter):
+    fresh_turn = 0
     _streamed: str | None = None  # of a call that a schema holds
 
     @cached_property
@@ -54,6 +61,14 @@ class SmallAdapter(RealAdapter):
         is_first_reply = all(message["role"] == "user" for message in this_turn)
         return self.history.turns == self.rewrite.turn and is_first_reply
 
+    def prepare(self, tools: list[dict[str, Any]]) -> int:
+        """A later attempt with tools starts from the task and the failure alone."""
+        history, turn = self.history, self.history.pinned[-1]
+        if history.turns == self.fresh_turn and history.start < turn:
+            cut = {"start": turn, "clip": None, "afresh": True}
+            self._host.journal.write("compaction", conversation=self._conversation, **cut)
+        return super().prepare(tools)
+
     def request(self, tools: list[dict[str, Any]], max_tokens: int, deadline: Deadline) -> Request:
         self._streamed = None
         if self._is_rewriting:
@@ -66,6 +81,8 @@ class SmallAdapter(RealAdapter):
             return replace(request, messages=messages, reply_pattern=pattern, sample=sample)
 
         request = super().request(tools, max_tokens, deadline)
+        if self.history.turns == self.fresh_turn:
+            request = replace(request, sample=self.history.second_chances)
         is_refused = "response_format" in self.history.target.refused_fields
         if not tools or is_refused or self.model.config.grammar is False:
             return request

@@ -15,6 +15,7 @@ from harness.models.prompts import FOLDER_HOLDS, mentions
 Tool = dict[str, Any]  # name, description and parameters
 Call = tuple[str, dict[str, Any]]  # a tool's name, and the arguments
 
+NOTHING_FOUND = "(no matches)"  # A search with this result was no look at its file.
 ANSWER_TOOL: Tool = {
     "name": "final_answer",
     "description": "Give your answer to the user, once the work is done.",
@@ -57,7 +58,10 @@ def _looking_first(choices: dict[str, Tool], messages: list[Message]) -> dict[st
     """Allow no write and no answer until the task's files were looked at, and no blind edit."""
     calls = _calls_in(messages)
     named = files_named(system=messages[0]["content"], task=messages[1]["content"])
-    touched = json.dumps(calls, ensure_ascii=False)
+    results = [message["content"] for message in messages if message["role"] == "tool"]
+    pairs = zip(calls, results, strict=False)
+    fruitful = [call for call, result in pairs if not result.startswith(NOTHING_FOUND)]
+    touched = json.dumps(fruitful, ensure_ascii=False)
     unseen = [name for name in named if name.rstrip("/") not in touched]
     unseen_files = [name for name in unseen if not name.endswith("/")]
     is_straying = len(calls) > len(named) - len(unseen)  # A call has touched none of them.
