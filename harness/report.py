@@ -125,12 +125,12 @@ def _timeline(events: list[Event]) -> str:
     return bullets(rows)
 
 
-def bullets(lines: list[str]) -> str:
+def bullets(lines: list[str], line_chars: int = 400) -> str:
     """A Markdown list, with its middle left out if it is long."""
     if len(lines) > MAX_ROWS:
         half = MAX_ROWS // 2
         lines = [*lines[:half], f"({len(lines) - MAX_ROWS} more in the journal)", *lines[-half:]]
-    return "\n".join(f"- {inline(line)}" for line in lines)
+    return "\n".join(f"- {inline(line, line_chars)}" for line in lines)
 
 
 def describe(event: Event) -> str:

@@ -83,7 +83,7 @@ def _conversation(events: list[Event]) -> str:
             lines.append(f"You said: {event['text']}")
         elif words := words_beside_calls(event):
             lines.append(f"The model said: {words}")
-    return "\n".join(f"- {inline(line, MAX_SAID_CHARS)}" for line in lines)
+    return bullets(lines, MAX_SAID_CHARS)
 
 
 def _names_changed(events: list[Event]) -> list[str]:

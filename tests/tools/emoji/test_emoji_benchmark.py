@@ -170,7 +170,7 @@ def test_a_model_may_call_it_and_learns_no_target(project, server, players, yes,
     twice = [call("emoji_benchmark", cases="osaka,okinawa", **BACKENDS) for _ in range(2)]
     own = iter([*twice, "Done."])
     ran = project.run(lambda b: next(own) if b["model"] == "scripted" else players(b), flags=yes)
-    assert (ran.code, project.statuses()) == (0, statuses)
+    assert (ran.code, project.statuses()) == (0 if yes else 1, statuses)
     assert len(asked(server, "generator")) == (4 if yes else 0)
     shown = json.dumps([server.requests[0]["tools"], server.results()], ensure_ascii=False)
     assert not cases.held_out_name_in(shown) and ("total_gap" in shown) == bool(yes)
