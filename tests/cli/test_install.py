@@ -179,11 +179,15 @@ def test_every_starter_task_passes_a_dry_run(installed):
     tasks = sorted([*installed.project.glob("tasks/*.md"), *installed.project.glob("tasks/*.py")])
     assert len(tasks) > 3
     for task in tasks:
-        assert "Budget:" in installed.run("agent-harness", "run", task, "--dry-run")
+        inputs = task.with_suffix(".csv")
+        words = ["batch", task, "--inputs", inputs] if inputs.exists() else ["run", task]
+        assert "Budget:" in installed.run("agent-harness", *words, "--dry-run")
 
 
 @pytest.mark.real
 def test_the_embedded_model_runs_from_an_installed_copy(installed):
-    words = ["run", "-p", "What is the capital of France?", "--set", "tools={}", "--json"]
+    question = "What is the capital of France? Answer in one word.\n\n# Allowed tools\n\n- none\n"
+    (installed.project / "ask.md").write_text(f"# Task\n\n{question}")
+    words = ["run", "ask.md", "--json"]
     result = json.loads(installed.run("agent-harness", *words, "--model", f"local/{TINY}"))
     assert "Paris" in result["answer"]

@@ -124,6 +124,7 @@ def test_a_killed_batch_leaves_no_orphan(project, server, words):
 
 
 def test_a_killed_workers_item_runs_again_and_is_shown_as_such(project, server, words, dask):
+    project.configure(policy={"pass_env": ["WORKER_NAME"]})
     server.play(call("run_shell", command=f"sleep {SLEEP}"), shell_then_done("true"))
     batch = project.spawn(*words("a"))
     wait_until(lambda: running(SLEEP))
