@@ -115,7 +115,7 @@ def test_each_event_that_the_core_writes_is_described_in_one_place():
     [
         ("The loop", ["harness/runner.py"]),
         ("The core", ["harness/[a-z]*.py"]),
-        ("The rest of the harness", ["harness/[!e]*/*.py", "tools/*.py"]),
+        ("The rest of the harness", ["harness/[!e]*/**/*.py", "tools/*.py"]),
         ("What is optional", ["harness/extras/**/*.py", "tools/*/**/*.py"]),
     ],
 )

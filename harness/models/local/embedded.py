@@ -10,6 +10,7 @@ from harness.files.secrets import Secrets
 from harness.formats.config import ModelConfig
 from harness.model import Request
 from harness.models.base import Setup
+from harness.models.chunks import Chunks
 from harness.models.direct import NO_CHARGE, Direct
 from harness.models.local import weights
 from harness.models.local.engine import Engine
@@ -77,6 +78,14 @@ class Embedded(Direct):
     def close(self) -> None:
         super().close()
         self._engine = None
+
+    def add(self, sent: dict[str, Any], chunks: Chunks) -> None:
+        """The engine counts the line break that ends the prompt as the start of the reply."""
+        for choice in sent.get("choices") or []:
+            delta = choice.get("delta") or {}
+            if delta.get("content") and not chunks.message.get("content"):
+                delta["content"] = delta["content"].lstrip("\n")
+        chunks.add(sent)
 
     def body(self, request: Request) -> dict[str, Any]:
         """Every reply is streamed, since only then does the engine notice that we have hung up."""
