@@ -7,14 +7,12 @@ change with the errands (docs/measurements.md): wording that reads better often 
 import json
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from datetime import date, datetime
 from typing import Any
 
 from harness.events import Event, of_type
 from harness.formats.skill_file import Skill
-from harness.models.base import Model
-from harness.task import Criterion, Task, listed
+from harness.task import Criterion, listed
 from harness.text import clip, one_line
 
 SYSTEM_PROMPT = (
@@ -91,18 +89,6 @@ def guidance(instructions: Mapping[str, str], skills: Sequence[Skill]) -> str:
 
 def without_guidance(system: str) -> str:
     return system.partition(f"\n{SKILLS}")[0].partition(f"\n{FOLDERS_OWN}")[0]
-
-
-def should_offer_memory(task: str, model: Model) -> bool:
-    """A small model that is told of memory adds a note to every answer, wanted or not."""
-    return not model.is_small or bool(re.search("remember|memory", task, re.IGNORECASE))
-
-
-def task_prompt(task: Task, model: Model) -> str:
-    if model.is_small:
-        # It would run a check's command instead of doing the work. It hears of one that fails.
-        task = replace(task, criteria=[each for each in task.criteria if each.kind != "passes"])
-    return task.prompt()
 
 
 def fails_now(gist: str, files: Sequence[str]) -> str:

@@ -13,6 +13,7 @@ from typing import Any, get_origin
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from harness.errors import InputError
+from harness.models.small.json_answers import hold_next_answer, outline_for, schema_of_hint
 from harness.runner import Conversation
 
 ATTEMPTS = 3
@@ -149,23 +150,19 @@ def ask_for(
     schema: Any,
     timeout: float | None = None,
     check: Callable[[Any], None] = lambda value: None,
-    in_outline: bool = False,
-    read: Callable[[str], Any] = extract_json,
 ) -> Any:
     """Ask for JSON that fits `schema`, and return it parsed.
 
     A reply that does not fit, or for which `check` raises ValueError, is asked for again with the
-    reason. All the attempts share one `timeout`. Set `in_outline` for a small model, which would
-    answer a JSON Schema with a copy of it. `read` turns a reply into a value, or raises ValueError.
+    reason. All the attempts share one `timeout`.
     """
     requirement = "has this shape"
+    shape = json.dumps(schema, ensure_ascii=False, default=lambda type: type.__name__)
     if is_json_schema(schema):
         validator_for(schema)  # A broken schema should fail before it costs anything.
         requirement = "matches this JSON Schema"
-    shape = json.dumps(schema, ensure_ascii=False, default=lambda type: type.__name__)
-    if in_outline and is_json_schema(schema):
-        requirement = "fills in this outline"
-        shape = outline(schema)
+        if outline := outline_for(conversation, schema):
+            requirement, shape = "fills in this outline", outline
     wanted = f"Give your final answer as JSON alone that {requirement}:\n{shape}"
     prompt = f"{text}\n\n{wanted}"
     clock = conversation.deadline.clock
@@ -174,28 +171,13 @@ def ask_for(
         seconds_left = None
         if timeout is not None:
             seconds_left = round(timeout - (clock.elapsed() - began), 2)
+        hold_next_answer(conversation, schema if is_json_schema(schema) else schema_of_hint(schema))
         reply = conversation.ask(prompt, seconds_left)
         try:
-            value = conform(read(reply), schema)
+            value = conform(extract_json(reply), schema)
             check(value)
             return value
         except ValueError as error:
             problem = str(error)
             prompt = f"That reply cannot be used: {problem}. {wanted}"
     raise ValueError(f"no usable reply in {ATTEMPTS} attempts: {problem}")
-
-
-def outline(schema: dict[str, Any]) -> str:
-    """Write a plain schema as a form to fill in, such as `{"names": [<string>, ...]}`."""
-    if "properties" in schema:
-        fields = [f'"{name}": {outline(part)}' for name, part in schema["properties"].items()]
-        return "{" + ", ".join(fields) + "}"
-    if "items" in schema:
-        item = outline(schema["items"])
-        if "maxItems" in schema:
-            return "[" + ", ".join([item] * schema["maxItems"]) + "]"
-        return f"[{item}, ...]"
-    choices = schema.get("enum") or schema["type"]
-    if isinstance(choices, list):
-        choices = " or ".join(str(choice) for choice in choices)
-    return f"<{schema.get('description', choices)}>"

@@ -5,9 +5,8 @@ from contextlib import suppress
 from harness.errors import ToolError
 from harness.evaluator import Check
 from harness.events import of_type
-from harness.formats.criteria import parse_criterion
 from harness.models import failure, prompts
-from harness.models.small.adapter import end_rewrites, rewrite_prompt, try_again
+from harness.models.small import attempts, turns
 from harness.runner import Conversation
 from harness.runs import targets
 from harness.runs.checks import Checks
@@ -19,13 +18,19 @@ FAILURE_CHARS = 1_000
 
 class Briefing(Checks):
     _conversation: Conversation
+    _standing: attempts.Standing  # of the files as they are
 
     def first_prompt(self, conversation: Conversation) -> str:
         """The task, with the failure to start from if there is one."""
         self._conversation = conversation
+        held = of_type(self.journal.events, "held_before")
+        met = set(held[-1]["criteria"] if held else ())
+        were_run = all(each in self.failures or each.text in met for each in self._commands)
+        is_known = were_run and not conversation.history.turns  # A resume does not check first.
+        self._standing = attempts.Standing(met, self._output(prompts.HANGS), is_known)
         if prompt := self._rewrite():
             return prompt
-        parts = [prompts.task_prompt(self.task, self._services.model())]
+        parts = [turns.task_prompt(self.task, self._services.model())]
         if self.judge_names():
             parts.append(prompts.KEEP_THE_TESTS)
             if output := self._output(hangs=""):
@@ -39,34 +44,43 @@ class Briefing(Checks):
                 break
             if "by_user" in event and not event["text"].startswith(prompts.TASK_EDITED):
                 return ""
+        is_taken_back = self._take_back(checks)
         if prompt := self._rewrite():
             return prompt
-        if not self._user_has_spoken():
-            try_again(self._conversation)
+        if is_taken_back:
+            complaints = [self.complaint(check) for check in checks if not check["met"]]
+            return turns.fresh_prompt(self._conversation, complaints, self.task.text)
         return super().feedback(checks)
 
     def give_up(self) -> None:
-        end_rewrites(self._conversation, self._output(prompts.HANGS))
+        """There is no further attempt. If the last was a rewrite that did not help, it goes too."""
+        if turns.was_a_rewrite(self._conversation):
+            self._take_back(of_type(self.journal.events, "checks")[-1]["checks"])
+
+    def _take_back(self, checks: list[Check]) -> bool:
+        """Take back a small model's attempt that did not help, and note how the checks stand."""
+        met = {check["criterion"] for check in checks if check["met"]}
+        now = attempts.Standing(met, self._output(prompts.HANGS))
+        may_go = not now.may_be_better_than(self._standing) and not self._user_has_spoken()
+        if may_go and turns.take_back(self._conversation, self._services.changes.store):
+            return True
+        self._standing = now
+        return False
 
     def complaint(self, check: Check) -> str:
         for criterion in self.task.criteria:
             if criterion.masked and self.journal.redact(criterion.text) == check["criterion"]:
                 return targets.complaint(criterion, check["evidence"])
-        # Shown the command, a small model would run it instead of mending the work.
-        output = check["evidence"].partition("\n")[2]
-        is_command = parse_criterion(check["criterion"]).kind == "passes"
-        if self._services.model().is_small and is_command and output:
-            return str(output)
-        return super().complaint(check)
+        return turns.output_alone(check, self._services.model()) or super().complaint(check)
 
     def _rewrite(self) -> str | None:
         """A rewrite ends the turn unasked, so commands must be all that there is to meet."""
-        model, output = self._services.model(), self._output(prompts.HANGS)
+        model, output = self._services.model(), self._standing.output
         is_all = all(each.kind == "passes" for each in self.task.criteria)
         if not (model.is_small and output and is_all) or self._user_has_spoken():
             return None
-        task = prompts.task_prompt(self.task, model)
-        return rewrite_prompt(self._conversation, task, self._files(), output)
+        task = turns.task_prompt(self.task, model)
+        return turns.rewrite_prompt(self._conversation, task, self._files(), output)
 
     def _user_has_spoken(self) -> bool:
         """An attempt that starts afresh would leave the user's words out."""
@@ -85,9 +99,8 @@ class Briefing(Checks):
     def _files(self) -> list[str]:
         visible = self._services.visible_files(self._conversation.allowed_tools, self.workspace)
         names = visible.names(self.workspace.root, MAX_NAMES)
-        output = self._output(hangs="")
         return failure.files_concerned(
-            self.task.text, output, names, self.judge_names(), self._read
+            self.task.text, self._standing.output, names, self.judge_names(), self._read
         )
 
     def _read(self, name: str) -> str:

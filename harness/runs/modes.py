@@ -9,7 +9,7 @@ from harness.errors import Ending, InputError, ModelFailure
 from harness.evaluator import outcome_of
 from harness.events import of_type
 from harness.models import prompts
-from harness.models.small.next_calls import files_named
+from harness.models.small import turns
 from harness.runner import run_until_done
 from harness.runs import past_runs, validate
 from harness.runs.briefing import Briefing
@@ -46,14 +46,13 @@ def work(services: Services) -> Ending:
 def _by_model(services: Services, checks: Briefing) -> Ending:
     plan = services.plan
     names = services.visible_files(services.allowed_tools, plan.workspace).overview()
-    offer_memory = prompts.should_offer_memory(plan.task.text, plan.model)
+    offer_memory = turns.should_offer_memory(plan.task.text, plan.model)
     parts = [prompts.system_prompt(names, plan.memories, offer_memory)]
     parts.append(prompts.occasion(date.today(), past_runs.last_done(plan, services.folder)))
     system = "\n".join(parts)
     conversation = open_guided(services, system)
     task = checks.first_prompt(conversation)
-    # Left to itself, a small model answers from imagination where the task needs a file.
-    needs_a_look = plan.model.is_small and bool(files_named(system, task))
+    needs_a_look = turns.needs_a_look(system, task, plan.model)
     while True:
         ending = run_until_done(conversation, task, checks, require_call=needs_a_look)
         services.approver.person.hold_messages(True)

@@ -27,6 +27,7 @@ from harness.files import tree, writing
 from harness.formats.task_file import parse_task
 from harness.logger import Journal, drop_torn_line
 from harness.models import prompts
+from harness.models.small import turns
 from harness.runs import confine, inbox, liveness, modes, output, past_runs, report
 from harness.runs.checks import could_change_nothing
 from harness.runs.context import Context
@@ -114,7 +115,7 @@ def _begin(services: Services) -> None:
         services.processes.end_leftovers()
     remove_placeholders(plan.workspace)
     if past and _task_was_edited(plan, past):
-        task = prompts.task_prompt(plan.core_task(), plan.model)
+        task = turns.task_prompt(plan.core_task(), plan.model)
         inbox.leave(services.folder, plan.secrets.redact(f"{prompts.TASK_EDITED}\n\n{task}"))
         plan.warnings.append("the task was edited since the run began; the model is told of that")
     journal.begin(**_header(services))

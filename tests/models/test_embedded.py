@@ -176,7 +176,7 @@ def test_its_tools_are_in_the_prompt_and_a_grammar_holds_its_calls(project, serv
     last = server.requests[-1]
     assert not last.keys() & {"tools", "response_format"} and "read_file" in last["grammar"]
     system, _, call, result = (message["content"] for message in last["messages"])
-    assert "<tools>" in system and call == tagged[0].strip() and "\ntext\n" in result
+    assert "<tools>" in system and call == tagged[0].strip() and '"content": "text"' in result
 
 
 def test_an_answer_does_not_start_with_the_prompts_line_break(project, machine):

@@ -11,7 +11,12 @@ from harness.formats.config import ModelConfig
 from harness.models.base import Model
 from harness.models.prompts import system_prompt
 from harness.models.small import call_format
-from harness.models.small.next_calls import files_named, next_calls
+from harness.models.small.next_calls import (
+    ANSWER_TOOL,
+    MAX_CALLS_WITHOUT_OUTPUT,
+    files_named,
+    next_calls,
+)
 
 pytestmark = pytest.mark.usefixtures("held")
 
@@ -49,7 +54,9 @@ def test_a_call_comes_as_text_and_goes_back_as_a_call(project, server, client, s
     _system, task, read, *_ = server.requests[-1]["messages"]
     assert task["content"] == "Copy a.txt to b.txt."
     assert read["tool_calls"][0]["function"]["name"] == "read_file" and not read.get("content")
-    assert server.results()[0] == "text"
+    file, wrote = server.results()
+    assert json.loads(file) == {"name": "read_file", "path": "a.txt", "content": "text"}
+    assert wrote.startswith("Wrote ")
     assert project.cli("replay", project.journal.parent.name).code == 0
 
 
@@ -58,18 +65,19 @@ def test_a_server_may_recognize_the_call_itself(project, client, stream):
     assert (ran.code, ran.out, project.statuses()) == (0, "Read.\n", ["ok"])
 
 
-def test_the_schema_allows_no_write_or_answer_before_a_look(project, server):
+def test_the_schema_allows_no_write_before_a_look_and_no_answer_before_the_write(project, server):
     project.run(READ, WRITE, ANSWER)
-    before, after, _ = server.requests
+    before, after, last = server.requests
     assert [allows(before, text) for text in (READ, WRITE, ANSWER)] == [True, False, False]
-    assert [allows(after, text) for text in (READ, WRITE, ANSWER)] == [True, True, True]
+    assert [allows(after, text) for text in (READ, WRITE, ANSWER)] == [True, True, False]
+    assert allows(last, ANSWER)
     assert not allows(after, as_text("write_file", path="b.txt"))
 
 
 def test_after_a_failed_check_the_schema_allows_no_answer(project, server):
-    project.task("Copy a.txt to b.txt.", done_means=["`test -f b.txt` passes"])
-    assert project.run(READ, ANSWER, WRITE, ANSWER).code == 0
-    assert [allows(request, ANSWER) for request in server.requests] == [False, True, False, True]
+    project.task("Make b.txt.", done_means=["`test -f b.txt` passes"])
+    assert project.run(ANSWER, WRITE, ANSWER).code == 0
+    assert [allows(request, ANSWER) for request in server.requests] == [True, False, True]
 
 
 def test_the_gate_still_judges_what_the_schema_allowed(project):
@@ -143,7 +151,7 @@ def tool(name, *parameters):
 
 
 TOOLS = [tool("read_file", "path", "limit"), tool("write_file", "path"), tool("edit_file", "path")]
-TOOLS.append(tool("run_shell", "command"))
+TOOLS += [tool("run_shell", "command"), ANSWER_TOOL]
 SYSTEM = system_prompt(["a.txt", "b.txt", "notes/c.txt", "big/"], [], offer_memory=False)
 
 
@@ -182,6 +190,26 @@ def test_no_write_and_no_answer_comes_before_a_look():
     assert (after["write_file"], after["edit_file"]) == (None, ["a.txt"]) and len(after) == 5
 
 
+def test_the_named_files_are_each_read_before_any_is_read_again():
+    task, reads = "Merge a.txt and b.txt.", [call("read_file", path=f"{n}.txt") for n in "ab"]
+    paths = [choices(task, *reads[:done])["read_file"] for done in range(3)]
+    assert paths == [["a.txt", "b.txt"], ["b.txt"], None]
+
+
+@pytest.mark.parametrize(
+    "task, looks, may_answer",
+    [
+        ("Sum up a.txt in sum.md.", 1, False),
+        ("Does a.txt speak of sum.md?", MAX_CALLS_WITHOUT_OUTPUT, True),
+        ("Does a.txt speak of Node.js?", 1, True),
+        ("What is a package.json for?", 0, True),
+    ],
+)
+def test_an_answer_waits_a_while_for_the_new_file_that_a_task_names(task, looks, may_answer):
+    reads = [call("read_file", path="a.txt", limit=limit) for limit in range(looks)]
+    assert ("final_answer" in choices(task, *reads)) == may_answer
+
+
 def test_a_task_that_names_no_file_may_be_answered_at_once():
     assert choices("Say hi.").keys() == {"read_file", "write_file", "run_shell", "final_answer"}
     assert "final_answer" not in choices("Say hi.", require_call=True)
@@ -215,10 +243,42 @@ def test_a_search_that_finds_nothing_is_no_look(project, server):
     assert [allows(server.requests[1], text) for text in (READ, WRITE)] == [True, False]
 
 
-def test_a_third_attempt_starts_afresh_with_another_sample(project, server):
-    project.task("Copy a.txt to b.txt.", done_means=["b.txt exists"])
-    assert project.run(READ, ANSWER, READ, ANSWER, READ, WRITE, ANSWER).code == 0
-    second, third = server.requests[2], server.requests[4]
-    assert "Copied." in str(second["messages"]) and "temperature" not in second
-    assert "Copied." not in str(third["messages"]) and third["temperature"] > 0
-    assert "b.txt does not exist" in str(third["messages"]) and project.cli("replay").code == 0
+def ask_for_json(project, schema, *replies):
+    project.write("ask.py", PROGRAM.format(schema=schema))
+    project.server.play(*replies)
+    return project.cli("run", "ask.py", "--yes")
+
+
+PROGRAM = """async def main(auto):
+    print(await auto.remind("Count.", schema={schema}))
+    print(await auto.remind("Say hello."))
+"""
+COUNT = {"type": "object", "properties": {"count": {"type": "integer"}}, "required": ["count"]}
+BY_REFERENCE = COUNT | {
+    "properties": {"count": {"$ref": "#/$defs/number"}},
+    "$defs": {"number": {"type": "integer"}},
+}
+
+
+@pytest.mark.parametrize(
+    "schema, shown",
+    [
+        (COUNT, '{"count": <integer>}'),
+        (BY_REFERENCE, "#/$defs/number"),
+        ({"count": "int"}, '{"count": "int"}'),
+    ],
+)
+def test_an_answer_in_json_is_held_to_its_schema_for_that_turn(project, server, schema, shown):
+    right, wrong = (as_text("final_answer", text={"count": count}) for count in (3, "many"))
+    ran = ask_for_json(project, schema, right, ANSWER)
+    assert ran.code == 0 and "{'count': 3}" in ran.out and "Copied." in ran.out
+    held, free = server.requests
+    assert shown in held["messages"][-1]["content"]
+    assert [allows(held, text) for text in (right, wrong, ANSWER)] == [True, False, False]
+    assert [allows(free, text) for text in (right, ANSWER)] == [False, True]
+    assert held["tools"] == free["tools"]
+
+
+def test_a_server_that_ignores_the_schema_may_send_the_json_as_text(project):
+    ran = ask_for_json(project, COUNT, call("final_answer", text='{"count": 3}'), ANSWER)
+    assert ran.code == 0 and "{'count': 3}" in ran.out

@@ -185,8 +185,7 @@ class _Game:
         reply = None
         error = None
         try:
-            is_small = conversation.model.is_small
-            whole_reply = ask_for(conversation, prompt, role.schema, timeout, role.check, is_small)
+            whole_reply = ask_for(conversation, prompt, role.schema, timeout, role.check)
             # Drop any field that was not asked for. It could tell the judge who is answering.
             reply = {field: whole_reply[field] for field in role.fields}
             outcome = "ok"

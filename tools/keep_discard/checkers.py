@@ -4,7 +4,6 @@ What a checker says about the files is compared with the files themselves.
 """
 
 import random
-import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
@@ -16,7 +15,7 @@ from typing import Any, NamedTuple
 from harness.deadline import run_in_parallel
 from harness.errors import ModelFailure, ToolError
 from harness.globs import matches
-from harness.models.structured import ask_for, extract_json
+from harness.models.structured import ask_for
 from harness.runs.services import Conversation
 from harness.text import clip, decode_text, one_line
 from harness.workspace import Workspace
@@ -154,12 +153,7 @@ class Panel:
         try:
             if role in self.reviewers and question_count:
                 _calibrate(conversation, self._changed, question_count, seed=self._tree)
-            schema = reply_schema(self._review)
-            is_small = conversation.model.is_small
-            read = _json_or_words if is_small else extract_json
-            reply = ask_for(
-                conversation, prompt, schema, check=verify, in_outline=is_small, read=read
-            )
+            reply = ask_for(conversation, prompt, reply_schema(self._review), check=verify)
             verdict = VERDICTS[reply["verdict"].upper()]
             findings = reply.get("findings", [])
         except (ValueError, ModelFailure) as failure:
@@ -179,19 +173,6 @@ class Panel:
             raise ValueError("ISSUES needs at least one finding")
         for finding in reply.get("findings", []):
             _verify_finding(self._review, workspace, finding)
-
-
-def _json_or_words(reply: str) -> Any:
-    """A small model writes "PASS: ..." however often it is asked for JSON.
-
-    That counts if the reply begins with a verdict and names no other.
-    """
-    verdict, _, reason = reply.strip().partition(":")
-    named = set(re.findall("|".join(VERDICTS), reply))
-    if named != {verdict} or '"verdict"' in reply:
-        return extract_json(reply)
-    findings = [] if verdict == "PASS" or not reason else [{"problem": reason.strip()}]
-    return {"verdict": verdict, "findings": findings}
 
 
 def open_issues(checks: list[Check]) -> list[str]:

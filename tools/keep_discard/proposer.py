@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harness.errors import InputError, ToolError
 from harness.models.failure import MAX_FILES
-from harness.models.small.adapter import rewrite_prompt
+from harness.models.small.turns import rewrite_prompt
 from harness.runs.context import Context
 from harness.runs.services import Conversation
 

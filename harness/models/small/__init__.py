@@ -1,1 +1,1 @@
-"""All help for small models. `adapter.py` is the way in."""
+"""All help for small models. `adapter.py` shapes each request, and `turns.py` each turn."""

@@ -5,7 +5,6 @@ next. A server that refuses or ignores the schema is used without it.
 """
 
 import json
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -19,31 +18,8 @@ from harness.models.reply_text import split_thought
 from harness.models.small import call_format
 from harness.models.small.next_calls import ANSWER_TOOL, next_calls
 from harness.models.small.rewrite import MAX_WORDS_CHARS, ROLE, Rewrite
-from harness.runner import Conversation
 
 NO_CHANGE = "I found nothing to change."
-
-
-def rewrite_prompt(
-    conversation: Conversation, task: str, names: Sequence[str], output: str = ""
-) -> str | None:
-    """If the model is small and these files are short, the prompt for a turn that rewrites them."""
-    if not isinstance(conversation.adapter, SmallAdapter):
-        return None
-    return conversation.adapter.rewrite.begin(conversation, task, names, output)
-
-
-def try_again(conversation: Conversation) -> None:
-    """One failure often needs only a word. After the next, a small model would repeat itself."""
-    if isinstance(conversation.adapter, SmallAdapter) and conversation.history.second_chances:
-        conversation.adapter.fresh_turn = conversation.history.turns + 1
-
-
-def end_rewrites(conversation: Conversation, output: str) -> None:
-    """There is no further attempt. If the last turn was one that did not help, take it back."""
-    adapter = conversation.adapter
-    if isinstance(adapter, SmallAdapter) and adapter.rewrite.turn == conversation.history.turns:
-        adapter.rewrite.take_back(conversation, output)
 
 
 class SmallAdapter(RealAdapter):
@@ -53,6 +29,11 @@ class SmallAdapter(RealAdapter):
     @cached_property
     def rewrite(self) -> Rewrite:
         return Rewrite()
+
+    @cached_property
+    def answer_schemas(self) -> dict[int, dict[str, Any]]:
+        """For each turn whose answer is JSON, the schema of that."""
+        return {}
 
     @property
     def _is_rewriting(self) -> bool:
@@ -81,17 +62,19 @@ class SmallAdapter(RealAdapter):
             return replace(request, messages=messages, reply_pattern=pattern, sample=sample)
 
         request = super().request(tools, max_tokens, deadline)
-        if self.history.turns == self.fresh_turn:
-            request = replace(request, sample=self.history.second_chances)
+        if self.history.turns == self.fresh_turn:  # For the second, the failure is news enough.
+            request = replace(request, sample=self.history.second_chances - 1)
         is_refused = "response_format" in self.history.target.refused_fields
         if not tools or is_refused or self.model.config.grammar is False:
             return request
         self._streamed = ""
         functions = [tool["function"] for tool in tools]
-        choices = next_calls(request.messages, functions, self.history.needs_call)
+        answer = call_format.answer_tool(self.answer_schemas.get(self.history.turns))
+        choices = next_calls(request.messages, [*functions, answer], self.history.needs_call)
         shown = [call_format.plainer(function) for function in (*functions, ANSWER_TOOL)]
         return replace(
             request,
+            messages=call_format.with_files_as_json(request.messages),
             tools=[{"type": "function", "function": function} for function in shown],
             reply_schema=call_format.schema_of_one_call(choices),
             require_call=False,  # The schema keeps both of these wishes.

@@ -57,21 +57,49 @@ def plainer(tool: Tool) -> Tool:
     return {**tool, "description": description, "parameters": {**schema, "properties": shown}}
 
 
+def with_files_as_json(messages: list[Message]) -> list[Message]:
+    """Show each file that was read with its name, and just as it would be written in a call.
+
+    In a bare text, a small model overlooks the first line, and mixes up the files.
+    """
+    shown, paths = [], {}
+    for message in messages:
+        for call in message.get("tool_calls", []):
+            if call["function"]["name"] == "read_file":
+                paths[call["id"]] = json.loads(call["function"]["arguments"]).get("path")
+        if path := paths.get(message.get("tool_call_id")):
+            file = {"name": "read_file", "path": path, "content": message["content"]}
+            message = {**message, "content": json.dumps(file, ensure_ascii=False)}
+        shown.append(message)
+    return shown
+
+
+def answer_tool(schema: dict[str, Any] | None) -> Tool:
+    """The tool that gives the answer. With a schema, it takes such a value in place of a text."""
+    if schema is None:
+        return ANSWER_TOOL
+    properties = {"text": _moved(schema, "/properties/text")}
+    return {**ANSWER_TOOL, "parameters": {**ANSWER_TOOL["parameters"], "properties": properties}}
+
+
 def schema_of_one_call(tools: list[Tool]) -> dict[str, Any]:
     return {"anyOf": [_call_schema(tool, index) for index, tool in enumerate(tools)]}
 
 
 def _call_schema(tool: Tool, index: int) -> dict[str, Any]:
-    # A schema's references start at its root, which in the grammar has moved to `pointer`.
-    pointer = f"/anyOf/{index}/properties/arguments"
-    moved = json.dumps(tool["parameters"]).replace('"$ref": "#', f'"$ref": "#{pointer}')
-    arguments = {"additionalProperties": False, **json.loads(moved)}
+    parameters = _moved(tool["parameters"], f"/anyOf/{index}/properties/arguments")
+    arguments = {"additionalProperties": False, **parameters}
     return {
         "type": "object",
         "properties": {"name": {"const": tool["name"]}, "arguments": arguments},
         "required": ["name", "arguments"],
         "additionalProperties": False,
     }
+
+
+def _moved(schema: dict[str, Any], pointer: str) -> Any:
+    """A schema's references start at its root, which inside another schema lies at `pointer`."""
+    return json.loads(json.dumps(schema).replace('"$ref": "#', f'"$ref": "#{pointer}'))
 
 
 def parse(text: str, calls: list[Message]) -> Message:
@@ -89,7 +117,10 @@ def parse(text: str, calls: list[Message]) -> Message:
             call = json.loads(text.strip().removeprefix("<tool_call>").removesuffix("</tool_call>"))
             name, arguments = call["name"], call["arguments"]
         if name == ANSWER_TOOL["name"]:
-            return {"content": str(arguments["text"]), "tool_calls": []}
+            answer = arguments["text"]
+            if not isinstance(answer, str):
+                answer = json.dumps(answer, ensure_ascii=False)
+            return {"content": answer, "tool_calls": []}
     except (ValueError, LookupError, TypeError):
         return {}
     return {"content": None, "tool_calls": [{"function": {"name": name, "arguments": arguments}}]}

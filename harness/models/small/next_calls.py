@@ -16,6 +16,9 @@ Tool = dict[str, Any]  # name, description and parameters
 Call = tuple[str, dict[str, Any]]  # a tool's name, and the arguments
 
 NOTHING_FOUND = "(no matches)"  # A search with this result was no look at its file.
+# A name like these is surely a file's. Others, such as Node.js, may not be.
+DATA_FILE = re.compile(r"[\w-]+\.(?:txt|md|csv|tsv|json)\b")
+MAX_CALLS_WITHOUT_OUTPUT = 6  # The task may only have spoken of the file.
 ANSWER_TOOL: Tool = {
     "name": "final_answer",
     "description": "Give your answer to the user, once the work is done.",
@@ -29,7 +32,7 @@ ANSWER_TOOL: Tool = {
 
 def next_calls(messages: list[Message], tools: list[Tool], require_call: bool) -> list[Tool]:
     """Return the tools that the next reply may call, some with fewer paths to choose from."""
-    choices = {tool["name"]: tool for tool in [*tools, ANSWER_TOOL]}
+    choices = {tool["name"]: tool for tool in tools}
     if _takes_a_path(choices.get("read_file")):
         choices = _looking_first(choices, messages)
     # At temperature 0, a model that has repeated itself once does so for ever.
@@ -69,9 +72,15 @@ def _looking_first(choices: dict[str, Tool], messages: list[Message]) -> dict[st
         return {"read_file": _with_paths(choices["read_file"], unseen_files)}
 
     choices = dict(choices)
+    if unseen_files:
+        choices["read_file"] = _with_paths(choices["read_file"], unseen_files)
     if unseen and not is_straying:
         for name in ("write_file", "edit_file", ANSWER_TOOL["name"]):
             choices.pop(name, None)
+    # Left free, it gives as its answer what belongs in a new file.
+    unmade = [name for name in DATA_FILE.findall(messages[1]["content"]) if name not in touched]
+    if named and unmade and "write_file" in choices and len(calls) < MAX_CALLS_WITHOUT_OUTPUT:
+        del choices[ANSWER_TOOL["name"]]
     if _takes_a_path(choices.get("edit_file")):
         known = _paths_of(calls, ("read_file", "write_file"))
         if known:

@@ -14,6 +14,7 @@ from harness.errors import ToolError
 from harness.model import ScriptedCall
 from harness.models import failure
 from harness.models.small import splice
+from harness.models.small.attempts import WRITERS, write_call
 from harness.runner import Conversation
 from harness.text import fenced
 
@@ -47,7 +48,6 @@ class Rewrite:
     requests: int = 0
     _files: dict[str, str] = field(default_factory=dict)  # as the model is shown them
     _failure: str = ""  # of those files
-    _written: dict[str, str] = field(default_factory=dict)  # by the latest attempt
     _tools: Sequence[str] = ()
 
     def begin(
@@ -58,13 +58,11 @@ class Rewrite:
         `output` is that of the failing check.
         """
         self._tools = conversation.allowed_tools
-        if "read_file" not in self._tools or not {"write_file", "edit_file"} & set(self._tools):
+        if "read_file" not in self._tools or not set(WRITERS) & set(self._tools):
             return None
-        if self.take_back(conversation, output):
-            names, output = list(self._files), self._failure
         if not any(splice.has_functions(_text_of(conversation, name)) for name in names):
             return None
-        self._files, self._failure, self._written = _read(conversation, names), output, {}
+        self._files, self._failure = _read(conversation, names), output
         if not any(map(splice.has_functions, self._files.values())):
             return None
         parts = []
@@ -100,24 +98,8 @@ class Rewrite:
             name = max(shared, key=lambda name: len(shared[name]))
             new = splice.spliced(self._files[name], code, wanted=self.prompt)
             if new != self._files[name]:
-                self._written = {name: new}
-                return self._write(name, self._files[name], new)
+                return write_call(self._tools, name, self._files[name], new)
         return None
-
-    def take_back(self, conversation: Conversation, output: str) -> bool:
-        """Undo the last attempt, unless it has mended a part of the failure and broken nothing."""
-        has_helped = set(failure.telling_lines(output)) < set(failure.telling_lines(self._failure))
-        if has_helped or not self._written:
-            return False
-        ((name, text),) = self._written.items()
-        if _text_of(conversation, name) != text:  # It was refused, or somebody has edited it since.
-            return False
-        return conversation.call_tool(*self._write(name, text, self._files[name])).status == "ok"
-
-    def _write(self, name: str, old: str, new: str) -> ScriptedCall:
-        if "write_file" in self._tools:
-            return "write_file", {"path": name, "content": new}
-        return "edit_file", {"path": name, "old": old, "new": new}
 
 
 def _read(conversation: Conversation, names: Sequence[str]) -> dict[str, str]:
