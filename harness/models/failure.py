@@ -9,7 +9,8 @@ from harness.text import one_line
 
 MAX_FILES = 5
 _TELLING = re.compile(r"assert|error|exception|panic|expected|\bgot\b|\bwhere\b|^>|!=", re.I)
-_SAID_BEFORE = re.compile(r"\S+:\d+: \w+$|FAILED")  # Test runners sum up what they have shown.
+# Test runners and linters sum up what they have shown.
+_SAID_BEFORE = re.compile(r"\S+:\d+: \w+$|FAILED|.*\b\d+ errors?\b")
 _PLACE = re.compile(r'([\w./-]+\.\w+)(?::\d|", line \d|\(\d)')
 _BRINGS_IN = re.compile(r"^.*\b(?:import|from|require\w*|include|use|source)\b.*", re.M)
 _FILE_NAME = re.compile(r"[\w/-]{2,}\.[a-z]{1,4}\b(?![(.]\w|\()")

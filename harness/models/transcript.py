@@ -46,6 +46,7 @@ class Transcript(History):
         self.pinned = [0]  # the system prompt, the task, and the newest instruction
         self.start = 0  # before this index, only messages that were pinned are sent
         self._kept: list[int] = []  # those, which stay until the next cut to keep the cache valid
+        self._is_afresh = False  # the steps before `start` were taken back
         self.looks_truncated = False  # the provider counts the same tokens as the prompt grows
         self._corrections: set[int] = set()
         self._tools: list[str] = []
@@ -104,6 +105,7 @@ class Transcript(History):
             case "limit_named":
                 self.token_limit = event["limit"]
             case "compaction":
+                self._is_afresh = event.get("afresh", False)
                 self.token_limit = event.get("limit") or self.token_limit
                 self.compact(event["start"], event["clip"], event.get("stub", 0))
             case "run_resumed":  # Attempts start afresh.
@@ -196,7 +198,7 @@ class Transcript(History):
         return view
 
     def _add_to_view(self, index: int) -> None:
-        if index == self.start > 0:
+        if index == self.start > 0 and not self._is_afresh:
             _append_text(self._view, GAP["content"])
         message = self._rendered(index)
         if message["role"] != "user":

@@ -59,13 +59,25 @@ class Briefing(Checks):
 
     def _take_back(self, checks: list[Check]) -> bool:
         """Take back a small model's attempt that did not help, and note how the checks stand."""
+        services, before = self._services, self._standing
         met = {check["criterion"] for check in checks if check["met"]}
-        now = attempts.Standing(met, self._output(prompts.HANGS))
-        may_go = not now.may_be_better_than(self._standing) and not self._user_has_spoken()
-        if may_go and turns.take_back(self._conversation, self._services.changes.store):
-            return True
-        self._standing = now
-        return False
+        self._standing = attempts.Standing(met, self._output(prompts.HANGS))
+        # Only a command's output can show that a part of the work is done.
+        unmet = [each for each in self.task.criteria if each.text not in met]
+        can_tell = all(each.kind == "passes" and not each.masked for each in unmet)
+        is_left_alone = not (self._user_has_spoken() or services.messages_for("main"))
+        if not (turns.can_start_afresh(self._conversation) and can_tell and is_left_alone):
+            return False
+        if self._standing.may_be_better_than(before):
+            return False
+        is_confined = services.plan.sandbox.is_tight
+        undoing = attempts.undoing(self._conversation, services.changes.store, is_confined)
+        if undoing and undoing.write:
+            services.progress("taking back an attempt that did not help")
+            if self._conversation.call_tool(*undoing.write).status != "ok":
+                return False
+            self._standing = attempts.UNKNOWN if undoing.leaves_new_files else before
+        return undoing is not None
 
     def complaint(self, check: Check) -> str:
         for criterion in self.task.criteria:

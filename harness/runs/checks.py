@@ -80,7 +80,7 @@ class Checks(Evaluator):
         # A small model starts from the failure, so it is worth the full time, and a copy.
         is_needed = self._services.model().is_small
         seconds = self._seconds if is_needed else seconds
-        if seconds <= 0 or not sandbox.way or sandbox.network or sandbox.writable:
+        if seconds <= 0 or not sandbox.is_tight:
             return False
         if sandbox.mounts:
             read_only = replace(self.workspace, protected=(self.workspace.root,))

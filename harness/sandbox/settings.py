@@ -51,6 +51,11 @@ class Sandbox:
         return bool(self.way)
 
     @property
+    def is_tight(self) -> bool:
+        """Can a command change nothing but its workspace?"""
+        return bool(self.way) and not self.network and not self.writable
+
+    @property
     def mounts(self) -> bool:
         """Can one file or folder appear in the place of another?"""
         return self.way == "bubblewrap"

@@ -200,9 +200,10 @@ def test_the_named_files_are_each_read_before_any_is_read_again():
     "task, looks, may_answer",
     [
         ("Sum up a.txt in sum.md.", 1, False),
-        ("Does a.txt speak of sum.md?", MAX_CALLS_WITHOUT_OUTPUT, True),
-        ("Does a.txt speak of Node.js?", 1, True),
-        ("What is a package.json for?", 0, True),
+        ("Is a.txt quoted in sum.md?", MAX_CALLS_WITHOUT_OUTPUT, True),
+        ("Does a.txt speak of sum.md?", 1, True),
+        ("Does a.txt work in Node.js?", 1, True),
+        ("What belongs in package.json?", 0, True),
     ],
 )
 def test_an_answer_waits_a_while_for_the_new_file_that_a_task_names(task, looks, may_answer):
@@ -236,6 +237,11 @@ def test_optional_arguments_are_shown_by_name_and_can_still_be_used(project, ser
     [shown] = [t["function"] for t in server.requests[0]["tools"] if "read_file" in str(t)][:1]
     assert list(shown["parameters"]["properties"]) == ["path"] and "limit" in shown["description"]
     assert allows(server.requests[0], as_text("read_file", path="a.txt", limit=1))
+
+
+def test_an_error_is_not_shown_as_a_files_text(project, server):
+    project.run(as_text("read_file", path="absent.txt"), ANSWER)
+    assert server.results()[0].startswith("Error (")
 
 
 def test_a_search_that_finds_nothing_is_no_look(project, server):

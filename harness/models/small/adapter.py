@@ -62,7 +62,7 @@ class SmallAdapter(RealAdapter):
             return replace(request, messages=messages, reply_pattern=pattern, sample=sample)
 
         request = super().request(tools, max_tokens, deadline)
-        if self.history.turns == self.fresh_turn:  # For the second, the failure is news enough.
+        if self.history.turns == self.fresh_turn:  # From the third attempt on, it is sampled.
             request = replace(request, sample=self.history.second_chances - 1)
         is_refused = "response_format" in self.history.target.refused_fields
         if not tools or is_refused or self.model.config.grammar is False:

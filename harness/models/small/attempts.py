@@ -1,9 +1,10 @@
 """Take back a failed attempt, so that the next can start afresh.
 
-A small model builds on its own damage, and cannot put back what it has overwritten. So the files
-that an attempt edited get their text back, through the gate. Those that it made stay.
+A small model builds on its own damage, and cannot put back what it has overwritten. So the file
+that an attempt edited gets its text back, through the gate. Those that it made stay.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
@@ -15,12 +16,11 @@ from harness.files.store import Store
 from harness.files.version import Version
 from harness.model import ScriptedCall
 from harness.models.failure import telling_lines
+from harness.models.small.next_calls import calls_in
 from harness.runner import Conversation
 
 MAX_CALLS = 10  # A longer attempt is too much work to throw away.
 WRITERS = ("write_file", "edit_file")
-# Any other tool may have done what must not be done twice, such as sending a message.
-SAFE_TO_FORGET = (*WRITERS, "run_shell")
 
 
 class Standing(NamedTuple):
@@ -32,29 +32,36 @@ class Standing(NamedTuple):
 
     def may_be_better_than(self, before: "Standing") -> bool:
         """Is one more criterion met, or has a part of the failure gone and nothing new come?"""
-        fails_less = set(telling_lines(self.output)) < set(telling_lines(before.output))
+        fails_less = _faults(self.output) < _faults(before.output)
         return not before.is_known or bool(self.met - before.met) or fails_less
 
 
-def take_back(conversation: Conversation, store: Store) -> bool:
-    """Undo the latest turn's edits, and tell whether the model may now forget that turn."""
-    run = conversation.run
-    for event in of_type(run.journal.events, "tool_started"):
-        tool = run.tools.get(event["tool"])
-        if not (tool and (tool.read_only or tool.name in SAFE_TO_FORGET)):
-            return False
+UNKNOWN = Standing(set(), "", is_known=False)
+
+
+class Undoing(NamedTuple):
+    write: ScriptedCall | None  # There is none if the attempt has edited nothing.
+    leaves_new_files: bool
+
+
+def undoing(conversation: Conversation, store: Store, is_confined: bool) -> Undoing | None:
+    """How to take back the latest turn, or None if the model must not forget it.
+
+    It takes one write at most, since a second could be refused, and leave half of a move undone.
+    `is_confined` tells whether commands reach nothing but the workspace.
+    """
     attempt = _latest_turn(conversation)
-    if len(of_type(attempt, "tool_call")) > MAX_CALLS:
-        return False
-    writes = []
-    for changes in _changes_by_file(attempt):
-        if changes[0]["before"] in (None, changes[-1]["after"]):
-            continue
-        write = _write_that_undoes(changes, conversation, store)
-        if write is None:
-            return False
-        writes.append(write)
-    return all(conversation.call_tool(*write).status == "ok" for write in writes)
+    is_short = len(of_type(attempt, "tool_call")) <= MAX_CALLS
+    files = _changes_by_file(attempt)
+    edited = [
+        changes for changes in files if changes[0]["before"] not in (None, changes[-1]["after"])
+    ]
+    if not is_short or len(edited) > 1 or not _has_stayed_inside(conversation, is_confined):
+        return None
+    write = _write_that_undoes(edited[0], conversation, store) if edited else None
+    if edited and not write:
+        return None
+    return Undoing(write, any(changes[0]["before"] is None for changes in files))
 
 
 def write_call(tools: Sequence[str], name: str, old: str, new: str) -> ScriptedCall:
@@ -62,6 +69,21 @@ def write_call(tools: Sequence[str], name: str, old: str, new: str) -> ScriptedC
     if "write_file" in tools:
         return "write_file", {"path": name, "content": new}
     return "edit_file", {"path": name, "old": old, "new": new}
+
+
+def _faults(output: str) -> set[str]:
+    """An edit moves the lines of a file, so their numbers do not count."""
+    return {re.sub(r":\d+", "", line) for line in telling_lines(output)}
+
+
+def _has_stayed_inside(conversation: Conversation, is_confined: bool) -> bool:
+    """What has reached outside, such as a message that was sent, must not be done twice."""
+    for name, arguments in calls_in(conversation.history.messages):
+        tool = conversation.run.tools.get(name)
+        is_safe_command = name == "run_shell" and is_confined and not arguments.get("network")
+        if not (name in WRITERS or is_safe_command or (tool and tool.read_only)):
+            return False
+    return True
 
 
 def _latest_turn(conversation: Conversation) -> list[Event]:

@@ -67,7 +67,8 @@ def with_files_as_json(messages: list[Message]) -> list[Message]:
         for call in message.get("tool_calls", []):
             if call["function"]["name"] == "read_file":
                 paths[call["id"]] = json.loads(call["function"]["arguments"]).get("path")
-        if path := paths.get(message.get("tool_call_id")):
+        path = paths.get(message.get("tool_call_id"))
+        if path and not message["content"].startswith("Error ("):
             file = {"name": "read_file", "path": path, "content": message["content"]}
             message = {**message, "content": json.dumps(file, ensure_ascii=False)}
         shown.append(message)

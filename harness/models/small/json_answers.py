@@ -35,7 +35,7 @@ def outline_for(conversation: Conversation, schema: dict[str, Any]) -> str | Non
         return None
     try:
         return _outline(schema)
-    except (KeyError, TypeError):
+    except (KeyError, TypeError, AttributeError):
         return None
 
 
@@ -49,7 +49,7 @@ def _outline(schema: dict[str, Any]) -> str:
         if "maxItems" in schema and schema["maxItems"] == schema.get("minItems"):
             return "[" + ", ".join([item] * schema["maxItems"]) + "]"
         return f"[{item}, ...]"
-    choices = schema.get("enum") or schema["type"]
+    choices = schema.get("enum") or schema.get("description") or schema["type"]
     if isinstance(choices, list):
         choices = " or ".join(str(choice) for choice in choices)
-    return f"<{schema.get('description', choices)}>"
+    return f"<{choices}>"

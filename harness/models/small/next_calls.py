@@ -16,8 +16,12 @@ Tool = dict[str, Any]  # name, description and parameters
 Call = tuple[str, dict[str, Any]]  # a tool's name, and the arguments
 
 NOTHING_FOUND = "(no matches)"  # A search with this result was no look at its file.
-# A name like these is surely a file's. Others, such as Node.js, may not be.
-DATA_FILE = re.compile(r"[\w-]+\.(?:txt|md|csv|tsv|json)\b")
+# A text or data file that a task speaks of as a place for the result.
+OUTPUT_FILE = re.compile(
+    r"\b(?:to|into|in|as|called|named|write|create|make) `?(?:[\w-]+/)*"
+    r"([\w-]+\.(?:txt|md|csv|tsv|json))\b",
+    re.IGNORECASE,
+)
 MAX_CALLS_WITHOUT_OUTPUT = 6  # The task may only have spoken of the file.
 ANSWER_TOOL: Tool = {
     "name": "final_answer",
@@ -59,7 +63,7 @@ def files_named(system: str, task: str) -> list[str]:
 
 def _looking_first(choices: dict[str, Tool], messages: list[Message]) -> dict[str, Tool]:
     """Allow no write and no answer until the task's files were looked at, and no blind edit."""
-    calls = _calls_in(messages)
+    calls = calls_in(messages)
     named = files_named(system=messages[0]["content"], task=messages[1]["content"])
     results = [message["content"] for message in messages if message["role"] == "tool"]
     pairs = zip(calls, results, strict=False)
@@ -78,7 +82,7 @@ def _looking_first(choices: dict[str, Tool], messages: list[Message]) -> dict[st
         for name in ("write_file", "edit_file", ANSWER_TOOL["name"]):
             choices.pop(name, None)
     # Left free, it gives as its answer what belongs in a new file.
-    unmade = [name for name in DATA_FILE.findall(messages[1]["content"]) if name not in touched]
+    unmade = [name for name in OUTPUT_FILE.findall(messages[1]["content"]) if name not in touched]
     if named and unmade and "write_file" in choices and len(calls) < MAX_CALLS_WITHOUT_OUTPUT:
         del choices[ANSWER_TOOL["name"]]
     if _takes_a_path(choices.get("edit_file")):
@@ -90,7 +94,7 @@ def _looking_first(choices: dict[str, Tool], messages: list[Message]) -> dict[st
     return choices
 
 
-def _calls_in(messages: list[Message]) -> list[Call]:
+def calls_in(messages: list[Message]) -> list[Call]:
     calls = []
     for message in messages:
         for call in message.get("tool_calls", []):

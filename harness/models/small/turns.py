@@ -8,17 +8,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from harness.evaluator import Check
-from harness.files.store import Store
 from harness.formats.criteria import parse_criterion
 from harness.models.base import Model
-from harness.models.small import attempts
 from harness.models.small.adapter import SmallAdapter
 from harness.models.small.next_calls import files_named
 from harness.runner import Conversation
 from harness.task import Task, listed
 from harness.text import clip
 
-WENT_WRONG = "An earlier attempt at this task went wrong"
+WENT_WRONG = "An earlier attempt at this task went wrong, and its edits were undone"
 ONCE_MORE = "Do the whole task again, and avoid that. The task is:"
 
 
@@ -55,15 +53,14 @@ def rewrite_prompt(
     return conversation.adapter.rewrite.begin(conversation, task, names, output)
 
 
+def can_start_afresh(conversation: Conversation) -> bool:
+    """A large model mends its own mistakes, and an agent CLI keeps its own history."""
+    return isinstance(conversation.adapter, SmallAdapter)
+
+
 def was_a_rewrite(conversation: Conversation) -> bool:
     adapter = conversation.adapter
     return isinstance(adapter, SmallAdapter) and adapter.rewrite.turn == conversation.history.turns
-
-
-def take_back(conversation: Conversation, store: Store) -> bool:
-    """A large model mends its own mistakes, so only a small one's attempt is taken back."""
-    is_small = isinstance(conversation.adapter, SmallAdapter)
-    return is_small and attempts.take_back(conversation, store)
 
 
 def fresh_prompt(conversation: Conversation, complaints: Sequence[str], task: str) -> str:
