@@ -56,7 +56,7 @@ def test_a_call_comes_as_text_and_goes_back_as_a_call(project, server, client, s
     assert read["tool_calls"][0]["function"]["name"] == "read_file" and not read.get("content")
     file, wrote = server.results()
     assert json.loads(file) == {"name": "read_file", "path": "a.txt", "content": "text"}
-    assert wrote.startswith("Wrote ")
+    assert json.loads(wrote).keys() == {"name", "result"}
     assert project.cli("replay", project.journal.parent.name).code == 0
 
 
@@ -241,7 +241,7 @@ def test_optional_arguments_are_shown_by_name_and_can_still_be_used(project, ser
 
 def test_an_error_is_not_shown_as_a_files_text(project, server):
     project.run(as_text("read_file", path="absent.txt"), ANSWER)
-    assert server.results()[0].startswith("Error (")
+    assert json.loads(server.results()[0])["result"].startswith("Error (")
 
 
 def test_a_search_that_finds_nothing_is_no_look(project, server):

@@ -74,7 +74,7 @@ class SmallAdapter(RealAdapter):
         shown = [call_format.plainer(function) for function in (*functions, ANSWER_TOOL)]
         return replace(
             request,
-            messages=call_format.with_files_as_json(request.messages),
+            messages=call_format.with_results_as_json(request.messages),
             tools=[{"type": "function", "function": function} for function in shown],
             reply_schema=call_format.schema_of_one_call(choices),
             require_call=False,  # The schema keeps both of these wishes.

@@ -11,6 +11,7 @@ from typing import Any
 from harness.history import Message
 from harness.models.small.next_calls import ANSWER_TOOL, Tool
 
+LOOKS = ("read_file", "list_files", "search_files")
 # Left free to pad its JSON, a small model can write spaces for ever. Lenient leaves a keyword that
 # the grammar lacks, such as uniqueItems, to validation.
 JSON_STYLE = {
@@ -57,22 +58,28 @@ def plainer(tool: Tool) -> Tool:
     return {**tool, "description": description, "parameters": {**schema, "properties": shown}}
 
 
-def with_files_as_json(messages: list[Message]) -> list[Message]:
-    """Show each file that was read with its name, and just as it would be written in a call.
+def with_results_as_json(messages: list[Message]) -> list[Message]:
+    """Show each result under the name of its tool, and just as it would be written in a call.
 
     In a bare text, a small model overlooks the first line, and mixes up the files.
     """
-    shown, paths = [], {}
+    shown, functions = [], {}
     for message in messages:
         for call in message.get("tool_calls", []):
-            if call["function"]["name"] == "read_file":
-                paths[call["id"]] = json.loads(call["function"]["arguments"]).get("path")
-        path = paths.get(message.get("tool_call_id"))
-        if path and not message["content"].startswith("Error ("):
-            file = {"name": "read_file", "path": path, "content": message["content"]}
-            message = {**message, "content": json.dumps(file, ensure_ascii=False)}
+            functions[call["id"]] = call["function"]
+        if message["role"] == "tool":
+            result = _result(functions[message["tool_call_id"]], message["content"])
+            message = {**message, "content": json.dumps(result, ensure_ascii=False)}
         shown.append(message)
     return shown
+
+
+def _result(function: dict[str, str], text: str) -> dict[str, Any]:
+    """Only a look has a path and content. With those, a write's result would pass for a call."""
+    if function["name"] not in LOOKS or text.startswith("Error ("):
+        return {"name": function["name"], "result": text}
+    path = json.loads(function["arguments"]).get("path", ".")
+    return {"name": function["name"], "path": path, "content": text}
 
 
 def answer_tool(schema: dict[str, Any] | None) -> Tool:
@@ -145,7 +152,7 @@ def tagged(messages: list[Message], tools: list[Tool]) -> list[Message]:
             signatures = "\n".join(_signature(tool["function"]) for tool in tools)
             text = f"{TAGGED_INSTRUCTIONS.format(tools=signatures)}\n\n{text}"
         elif role == "tool":
-            role, text = "user", f"<tool_response>\n{text}\n</tool_response>"
+            role = "user"
         elif role == "assistant":
             text = _calls_as_text(message)
         if rendered and rendered[-1]["role"] == role:
