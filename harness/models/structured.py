@@ -13,7 +13,7 @@ from typing import Any, get_origin
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 
 from harness.errors import InputError
-from harness.models.small.json_answers import hold_next_answer, outline_for, schema_of_hint
+from harness.models.small.json_answers import outline_for
 from harness.runner import Conversation
 
 ATTEMPTS = 3
@@ -150,11 +150,13 @@ def ask_for(
     schema: Any,
     timeout: float | None = None,
     check: Callable[[Any], None] = lambda value: None,
+    read: Callable[[str], Any] = extract_json,
 ) -> Any:
     """Ask for JSON that fits `schema`, and return it parsed.
 
     A reply that does not fit, or for which `check` raises ValueError, is asked for again with the
-    reason. All the attempts share one `timeout`.
+    reason. All the attempts share one `timeout`. `read` turns a reply into a value, or raises
+    ValueError.
     """
     requirement = "has this shape"
     shape = json.dumps(schema, ensure_ascii=False, default=lambda type: type.__name__)
@@ -171,10 +173,9 @@ def ask_for(
         seconds_left = None
         if timeout is not None:
             seconds_left = round(timeout - (clock.elapsed() - began), 2)
-        hold_next_answer(conversation, schema if is_json_schema(schema) else schema_of_hint(schema))
         reply = conversation.ask(prompt, seconds_left)
         try:
-            value = conform(extract_json(reply), schema)
+            value = conform(read(reply), schema)
             check(value)
             return value
         except ValueError as error:

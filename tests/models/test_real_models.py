@@ -153,21 +153,6 @@ def test_the_embedded_models_call_fits_a_schema_with_references(project):
     assert project.statuses() == ["ok"], err
 
 
-def test_the_embedded_models_answer_fits_a_programs_schema(project):
-    side = {"enum": ["left", "right"]}
-    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema", "$defs": {"side": side}}
-    schema |= {"type": "object", "properties": {"side": {"$ref": "#/$defs/side"}}}
-    schema |= {"required": ["side"], "additionalProperties": False}
-    tools = "tools: {list_files: }"
-    project.write("harness.yaml", f"model: local/{TINY}\n{tools}\nbudget: {{max_llm_calls: 4}}")
-    project.write(
-        "ask.py",
-        f"async def main(auto):\n    print(await auto.remind('Say a side.', schema={schema}))",
-    )
-    out, err = project.spawn("run", "ask.py").communicate()
-    assert re.search(r"{'side': '(left|right)'}", out + err), err
-
-
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]

@@ -249,16 +249,6 @@ def test_a_search_that_finds_nothing_is_no_look(project, server):
     assert [allows(server.requests[1], text) for text in (READ, WRITE)] == [True, False]
 
 
-def ask_for_json(project, schema, *replies):
-    project.write("ask.py", PROGRAM.format(schema=schema))
-    project.server.play(*replies)
-    return project.cli("run", "ask.py", "--yes")
-
-
-PROGRAM = """async def main(auto):
-    print(await auto.remind("Count.", schema={schema}))
-    print(await auto.remind("Say hello."))
-"""
 COUNT = {"type": "object", "properties": {"count": {"type": "integer"}}, "required": ["count"]}
 BY_REFERENCE = COUNT | {
     "properties": {"count": {"$ref": "#/$defs/number"}},
@@ -267,24 +257,11 @@ BY_REFERENCE = COUNT | {
 
 
 @pytest.mark.parametrize(
-    "schema, shown",
-    [
-        (COUNT, '{"count": <integer>}'),
-        (BY_REFERENCE, "#/$defs/number"),
-        ({"count": "int"}, '{"count": "int"}'),
-    ],
+    "schema, shown", [(COUNT, '{"count": <integer>}'), (BY_REFERENCE, "#/$defs/number")]
 )
-def test_an_answer_in_json_is_held_to_its_schema_for_that_turn(project, server, schema, shown):
-    right, wrong = (as_text("final_answer", text={"count": count}) for count in (3, "many"))
-    ran = ask_for_json(project, schema, right, ANSWER)
-    assert ran.code == 0 and "{'count': 3}" in ran.out and "Copied." in ran.out
-    held, free = server.requests
-    assert shown in held["messages"][-1]["content"]
-    assert [allows(held, text) for text in (right, wrong, ANSWER)] == [True, False, False]
-    assert [allows(free, text) for text in (right, ANSWER)] == [False, True]
-    assert held["tools"] == free["tools"]
-
-
-def test_a_server_that_ignores_the_schema_may_send_the_json_as_text(project):
-    ran = ask_for_json(project, COUNT, call("final_answer", text='{"count": 3}'), ANSWER)
-    assert ran.code == 0 and "{'count': 3}" in ran.out
+def test_a_programs_plain_schema_is_shown_as_an_outline(project, server, schema, shown):
+    ask = f"await auto.remind('Count.', schema={schema})"
+    project.write("ask.py", f"async def main(auto):\n    print({ask})")
+    server.play(call("final_answer", text='{"count": 3}'))
+    assert "{'count': 3}" in project.cli("run", "ask.py", "--yes").out
+    assert shown in server.requests[0]["messages"][-1]["content"]

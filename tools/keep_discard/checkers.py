@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 from harness.deadline import run_in_parallel
 from harness.errors import ModelFailure, ToolError
 from harness.globs import matches
-from harness.models.structured import ask_for
+from harness.models.small.json_answers import verdict_in_words
+from harness.models.structured import ask_for, extract_json
 from harness.runs.services import Conversation
 from harness.text import clip, decode_text, one_line
 from harness.workspace import Workspace
@@ -153,7 +154,8 @@ class Panel:
         try:
             if role in self.reviewers and question_count:
                 _calibrate(conversation, self._changed, question_count, seed=self._tree)
-            reply = ask_for(conversation, prompt, reply_schema(self._review), check=verify)
+            schema, read = reply_schema(self._review), partial(_read_reply, conversation)
+            reply = ask_for(conversation, prompt, schema, check=verify, read=read)
             verdict = VERDICTS[reply["verdict"].upper()]
             findings = reply.get("findings", [])
         except (ValueError, ModelFailure) as failure:
@@ -173,6 +175,15 @@ class Panel:
             raise ValueError("ISSUES needs at least one finding")
         for finding in reply.get("findings", []):
             _verify_finding(self._review, workspace, finding)
+
+
+def _read_reply(conversation: Conversation, reply: str) -> Any:
+    in_words = verdict_in_words(conversation, reply, VERDICTS)
+    if not in_words:
+        return extract_json(reply)
+    verdict, reason = in_words
+    findings = [] if verdict == "PASS" or not reason else [{"problem": reason}]
+    return {"verdict": verdict, "findings": findings}
 
 
 def open_issues(checks: list[Check]) -> list[str]:

@@ -30,11 +30,6 @@ class SmallAdapter(RealAdapter):
     def rewrite(self) -> Rewrite:
         return Rewrite()
 
-    @cached_property
-    def answer_schemas(self) -> dict[int, dict[str, Any]]:
-        """For each turn whose answer is JSON, the schema of that."""
-        return {}
-
     @property
     def _is_rewriting(self) -> bool:
         """Once a write was refused, or the user has spoken, the model gets its tools back."""
@@ -69,8 +64,7 @@ class SmallAdapter(RealAdapter):
             return request
         self._streamed = ""
         functions = [tool["function"] for tool in tools]
-        answer = call_format.answer_tool(self.answer_schemas.get(self.history.turns))
-        choices = next_calls(request.messages, [*functions, answer], self.history.needs_call)
+        choices = next_calls(request.messages, [*functions, ANSWER_TOOL], self.history.needs_call)
         shown = [call_format.plainer(function) for function in (*functions, ANSWER_TOOL)]
         return replace(
             request,

@@ -82,32 +82,21 @@ def _result(function: dict[str, str], text: str) -> dict[str, Any]:
     return {"name": function["name"], "path": path, "content": text}
 
 
-def answer_tool(schema: dict[str, Any] | None) -> Tool:
-    """The tool that gives the answer. With a schema, it takes such a value in place of a text."""
-    if schema is None:
-        return ANSWER_TOOL
-    properties = {"text": _moved(schema, "/properties/text")}
-    return {**ANSWER_TOOL, "parameters": {**ANSWER_TOOL["parameters"], "properties": properties}}
-
-
 def schema_of_one_call(tools: list[Tool]) -> dict[str, Any]:
     return {"anyOf": [_call_schema(tool, index) for index, tool in enumerate(tools)]}
 
 
 def _call_schema(tool: Tool, index: int) -> dict[str, Any]:
-    parameters = _moved(tool["parameters"], f"/anyOf/{index}/properties/arguments")
-    arguments = {"additionalProperties": False, **parameters}
+    # A schema's references start at its root, which in the grammar has moved to `pointer`.
+    pointer = f"/anyOf/{index}/properties/arguments"
+    moved = json.dumps(tool["parameters"]).replace('"$ref": "#', f'"$ref": "#{pointer}')
+    arguments = {"additionalProperties": False, **json.loads(moved)}
     return {
         "type": "object",
         "properties": {"name": {"const": tool["name"]}, "arguments": arguments},
         "required": ["name", "arguments"],
         "additionalProperties": False,
     }
-
-
-def _moved(schema: dict[str, Any], pointer: str) -> Any:
-    """A schema's references start at its root, which inside another schema lies at `pointer`."""
-    return json.loads(json.dumps(schema).replace('"$ref": "#', f'"$ref": "#{pointer}'))
 
 
 def parse(text: str, calls: list[Message]) -> Message:
@@ -125,10 +114,7 @@ def parse(text: str, calls: list[Message]) -> Message:
             call = json.loads(text.strip().removeprefix("<tool_call>").removesuffix("</tool_call>"))
             name, arguments = call["name"], call["arguments"]
         if name == ANSWER_TOOL["name"]:
-            answer = arguments["text"]
-            if not isinstance(answer, str):
-                answer = json.dumps(answer, ensure_ascii=False)
-            return {"content": answer, "tool_calls": []}
+            return {"content": str(arguments["text"]), "tool_calls": []}
     except (ValueError, LookupError, TypeError):
         return {}
     return {"content": None, "tool_calls": [{"function": {"name": name, "arguments": arguments}}]}

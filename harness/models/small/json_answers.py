@@ -1,32 +1,15 @@
 """Ask a small model for JSON.
 
-Shown a JSON Schema, it answers with a copy of it, so it is shown a form to fill in. And JSON does
-not travel well in the text of a call, so its grammar holds that answer to the schema itself.
+Shown a JSON Schema, it answers with a copy of it, so it is shown a form to fill in. No grammar
+holds it to that form, since as a checker it then invents findings, and rejects good work.
 """
 
+import re
+from collections.abc import Collection
 from typing import Any
 
 from harness.models.small.adapter import SmallAdapter
 from harness.runner import Conversation
-
-JSON_TYPE_OF = {"str": "string", "int": "integer", "float": "number", "bool": "boolean"}
-
-
-def hold_next_answer(conversation: Conversation, schema: dict[str, Any]) -> None:
-    adapter = conversation.adapter
-    if isinstance(adapter, SmallAdapter) and schema.get("type") in ("object", "array"):
-        adapter.answer_schemas[conversation.history.turns + 1] = schema
-
-
-def schema_of_hint(hint: Any) -> dict[str, Any]:
-    """The JSON Schema of an example such as `{"loss": "float"}`. Free text allows any value."""
-    if isinstance(hint, dict) and hint:
-        properties = {str(key): schema_of_hint(part) for key, part in hint.items()}
-        return {"type": "object", "properties": properties, "required": list(properties)}
-    if isinstance(hint, list) and len(hint) == 1:
-        return {"type": "array", "items": schema_of_hint(hint[0])}
-    json_type = JSON_TYPE_OF.get(str(getattr(hint, "__name__", hint)))
-    return {"type": json_type} if json_type else {}
 
 
 def outline_for(conversation: Conversation, schema: dict[str, Any]) -> str | None:
@@ -37,6 +20,21 @@ def outline_for(conversation: Conversation, schema: dict[str, Any]) -> str | Non
         return _outline(schema)
     except (KeyError, TypeError, AttributeError):
         return None
+
+
+def verdict_in_words(
+    conversation: Conversation, reply: str, verdicts: Collection[str]
+) -> tuple[str, str] | None:
+    """A verdict and its reason. A small model writes "PASS: ..." however it is asked.
+
+    That counts if the reply begins with a verdict and names no other.
+    """
+    verdict, _, reason = reply.strip().partition(":")
+    named = set(re.findall("|".join(verdicts), reply))
+    is_plain = named == {verdict} and '"verdict"' not in reply
+    if is_plain and isinstance(conversation.adapter, SmallAdapter):
+        return verdict, reason.strip()
+    return None
 
 
 def _outline(schema: dict[str, Any]) -> str:

@@ -112,6 +112,25 @@ def test_quotes_are_compared_with_the_files(lab, finding, expected):
     assert lab.verdicts() == [expected]
 
 
+@pytest.mark.parametrize(
+    "small, reply, expected",
+    [
+        (True, "PASS: it sorts each word once.", "kept"),
+        (True, "REJECT: it drops the last word.", "rejected"),
+        (True, verdict("REJECT"), "rejected"),
+        (True, 'PASS: at first sight. {"verdict": "reject"}', "no_verdict"),
+        (True, "PASS: nothing needs to change. REJECT: it is wrong.", "no_verdict"),
+        (True, "I cannot say PASS: it drops the last word.", "no_verdict"),
+        (False, "PASS: it sorts each word once.", "no_verdict"),
+    ],
+)
+def test_a_small_checker_may_give_one_plain_verdict_in_words(lab, small, reply, expected):
+    lab.project.configure(model={"small": small})
+    lab.checker = only("self_critique", reply)
+    lab.run(5)
+    assert lab.verdicts() == [expected]
+
+
 def test_a_reviewer_that_misquotes_the_files_fails_calibration(lab):
     lab.eara(review={"reviewers": {"calibration": {"enabled": True}}})
     lab.checker = only("spec_compliance", {"answers": ["6"]}, {"answers": ["4"]}, PASS)
