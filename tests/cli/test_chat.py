@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 
 import pytest
 from conftest import KEY, wait_until
@@ -103,6 +104,7 @@ def test_ctrl_c_at_a_question_runs_nothing_and_keeps_the_conversation(project, s
     server.play(call("run_shell", command="touch gone"), "Fine.")
     chat = Chat(project, "-p", "Tidy up")
     chat.shows("Allow?")
+    time.sleep(0.3)  # A signal that comes just before the read begins does not interrupt it.
     chat.type(CTRL_C)
     chat.ends_turn()
     chat.send("yes")
